@@ -1,0 +1,1 @@
+"""An experiment runner for regularization-based continual learning."""

@@ -1,0 +1,30 @@
+"""What every source of data returns."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+Label = int | str
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples in one tensor, which may be memory-mapped.
+
+    `x` is [N, features] or [N, channels, height, width]. It is uint8, to be divided by 255 batch by batch, or float32,
+    to be used as it is. `y` and `groups` are int64 positions in the dataset's `classes` and `groups`.
+    """
+
+    x: Tensor
+    y: Tensor
+    groups: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Split
+    test: Split
+    classes: list[Label]  # the labels as the source gives them, in natural order
+    fingerprint: str  # changes whenever an example, a label or a group does
+    groups: list[Label] = field(default_factory=list)  # days, sites or devices, in natural order
+    standardize: bool = False  # asks the stream to scale each feature by the first experience's training examples

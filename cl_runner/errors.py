@@ -1,0 +1,17 @@
+"""The ways in which a run ends early. Each message names the cause and the cure."""
+
+
+class UserError(ValueError):
+    """A mistake in settings, data or folders. Commands print it without a traceback."""
+
+
+class Diverged(UserError):
+    """Training produced a value that is not finite."""
+
+
+class Interrupted(BaseException):
+    """A signal asked the run to stop. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
