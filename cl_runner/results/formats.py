@@ -1,0 +1,115 @@
+"""A header and rows of cells as Markdown, LaTeX, terminal text or CSV. Whatever a cell holds, it stays text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+
+Row = Sequence[str]
+
+_NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?%?( ± \S+)?", re.IGNORECASE)
+_PLACEHOLDERS = ("", "-", "–")
+# An underscore between two letters or digits starts no emphasis, so `learning_acc` stays readable as source.
+_MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "−": "$-$",
+        "–": "--",
+    }
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def markdown(header: Row, rows: Sequence[Row]) -> str:
+    """A pipe table with numbers flush right. Like the other tables, it has no final newline."""
+    numeric = _numeric_columns(header, rows)
+    cells = [[escape_markdown(cell) for cell in row] for row in (header, *rows)]
+    head, *body = _pad(cells, numeric, minimum=3)
+    rule = ["-" * (_width(cell) - 1) + (":" if right else "-") for cell, right in zip(head, numeric, strict=True)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
+
+
+def latex(header: Row, rows: Sequence[Row]) -> str:
+    """A `tabular` for the booktabs package."""
+    numeric = _numeric_columns(header, rows)
+    cells = [[_latex_cell(cell) for cell in row] for row in (header, *rows)]
+    head, *body = (" & ".join(row) + r" \\" for row in _pad(cells, numeric))
+    columns = "".join("r" if right else "l" for right in numeric)
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    )
+
+
+def aligned(header: Row, rows: Sequence[Row]) -> str:
+    """Plain columns for a terminal."""
+    cells = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    head, *body = _pad(cells, _numeric_columns(header, rows))
+    rule = ["-" * _width(cell) for cell in head]
+    return "\n".join("  ".join(row).rstrip() for row in (head, rule, *body))
+
+
+def comma_separated(header: Row, rows: Sequence[Sequence[str | float | None]]) -> str:
+    """CSV with text quoted and numbers bare. Text that a spreadsheet would run as a formula gains an apostrophe."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    text.write(",".join(_csv_heading(name) for name in header) + "\n")
+    writer.writerows([_defused(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue()
+
+
+def escape_markdown(text: str) -> str:
+    return _MARKDOWN_MARKUP.sub(r"\\\g<0>", one_line(text))
+
+
+def one_line(text: str) -> str:
+    """Line breaks and control characters become spaces: they would break a row, or drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _csv_heading(name: str) -> str:
+    return name if re.fullmatch(r"[\w./]+", name) else '"' + _defused(name).replace('"', '""') + '"'
+
+
+def _defused(text: str) -> str:
+    return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _latex_cell(cell: str) -> str:
+    if cell.startswith("-") and _NUMBER.fullmatch(cell):
+        cell = "−" + cell[1:]
+    escaped = one_line(cell).replace("--", "-\0-").translate(_LATEX_ESCAPES).replace("\0", "{}")
+    # After \\ or a rule, LaTeX would read a leading [ or * as an argument.
+    return "{}" + escaped if escaped.lstrip().startswith(("[", "*", "(")) else escaped
+
+
+def _numeric_columns(header: Row, rows: Sequence[Row]) -> list[bool]:
+    return [
+        all(row[column] in _PLACEHOLDERS or _NUMBER.fullmatch(row[column]) for row in rows)
+        for column in range(len(header))
+    ]
+
+
+def _pad(rows: Sequence[Row], flush_right: Sequence[bool], minimum: int = 0) -> list[list[str]]:
+    widths = [max(minimum, *map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, width: int, right: bool) -> str:
+        space = " " * (width - _width(cell))
+        return space + cell if right else cell + space
+
+    return [[padded(*cell) for cell in zip(row, widths, flush_right, strict=True)] for row in rows]
+
+
+def _width(text: str) -> int:
+    """Columns on a terminal: East Asian characters take two, and combining marks none."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
