@@ -1,0 +1,88 @@
+"""Data that is already in memory. The readers of files end here too."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from torch import Tensor, bfloat16
+
+from cl_runner.checks import Natural, Range, checked
+from cl_runner.data.dataset import Dataset
+from cl_runner.data.sources.arrangement import Labels, arrange
+from cl_runner.data.sources.layout import Channels, lay_out
+from cl_runner.data.sources.limits import check_size
+from cl_runner.errors import UserError
+
+HeldOut = Annotated[float, Range(above=0, below=1)]
+
+
+@dataclass(frozen=True)
+class Examples:
+    where: str  # the file or argument, for messages
+    x: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None = None
+
+
+@checked
+def arrays(
+    x: Any,
+    y: Any,
+    x_test: Any = None,
+    y_test: Any = None,
+    groups: Any = None,
+    groups_test: Any = None,
+    test_fraction: HeldOut = 0.2,
+    split_seed: Natural = 0,
+    channels: Channels = "auto",
+    standardize: bool = False,
+) -> Dataset:
+    """A dataset from NumPy arrays, tensors, lists or pandas objects. Without `x_test`, a stratified share is held out."""
+    if (x_test is None) != (y_test is None) or (x_test is None and groups_test is not None):
+        raise UserError("A test set needs both x_test and y_test. Give both, or neither to have x split.")
+    train = _examples("x", x, y, groups)
+    test = None if x_test is None else _examples("x_test", x_test, y_test, groups_test)
+    return assemble(train, test, test_fraction, split_seed, channels, standardize)
+
+
+def assemble(
+    train: Examples, test: Examples | None, test_fraction: float, split_seed: int, channels: Channels, standardize: bool
+) -> Dataset:
+    sources = [train] if test is None else [train, test]
+    for source in sources:
+        _check_lengths(source)
+    check_size(train.where, sum(len(source.x) for source in sources), sum(source.x.nbytes for source in sources))
+    inputs = lay_out([source.x for source in sources], [source.where for source in sources], channels, standardize)
+    arrangement = arrange(_labels(train), None if test is None else _labels(test), test_fraction, split_seed)
+    if test is None:
+        inputs = [inputs[0][arrangement.train.rows], inputs[0][arrangement.test.rows]]
+    return arrangement.dataset(inputs[0], inputs[1], standardize=standardize)
+
+
+def as_array(values: Any, where: str) -> np.ndarray:
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == bfloat16 else values).numpy(force=True)
+    try:
+        return np.asarray(values.toarray() if hasattr(values, "toarray") else values)  # SciPy's sparse matrices
+    except ValueError:
+        raise UserError(f"The items of {where} differ in shape. Pad or resize them to one shape.") from None
+
+
+def _examples(where: str, x: Any, y: Any, groups: Any) -> Examples:
+    memberships = None if groups is None else as_array(groups, f"the groups of {where}")
+    return Examples(where, as_array(x, where), as_array(y, f"the labels of {where}"), memberships)
+
+
+def _labels(examples: Examples) -> Labels:
+    return Labels(examples.where, examples.y, examples.groups)
+
+
+def _check_lengths(examples: Examples) -> None:
+    if examples.x.ndim == 0 or len(examples.x) == 0:
+        raise UserError(f"{examples.where} has no examples. Give an array with one row for each example.")
+    for noun, values in (("labels", examples.y), ("groups", examples.groups)):
+        if values is not None and values.shape[:1] != examples.x.shape[:1]:
+            raise UserError(
+                f"{examples.where} has {len(examples.x):,} examples, but its {noun} have shape {values.shape}. "
+                "Give one for each example, along the first axis."
+            )

@@ -1,0 +1,138 @@
+"""The datasets that need no files from the user."""
+
+import gzip
+import hashlib
+import importlib.util
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from cl_runner.checks import checked
+from cl_runner.data.dataset import Dataset
+from cl_runner.data.sources.arrangement import Labels, arrange
+from cl_runner.data.sources.arrays import arrays
+from cl_runner.data.sources.official import Release, read_archived, read_gzipped
+from cl_runner.data.sources.paths import default_data_dir, resolve_data_dir
+
+__all__ = ["cifar10", "cifar100", "default_data_dir", "digits", "fashion_mnist", "mnist"]
+
+MNIST = Release(
+    "MNIST",
+    "MNIST/raw",
+    ("https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"),
+    {
+        "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
+        "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",
+        "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
+        "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
+    },
+)
+FASHION_MNIST = Release(
+    "Fashion-MNIST",
+    "FashionMNIST/raw",
+    ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
+    {
+        "train-images-idx3-ubyte": "f4a8712d7a061bf5bd6d2ca38dc4d50a",
+        "train-labels-idx1-ubyte": "9018921c3c673c538a1fc5bad174d6f9",
+        "t10k-images-idx3-ubyte": "8181f5470baa50b63fa0f6fddb340f0a",
+        "t10k-labels-idx1-ubyte": "15d484375f8d13e6eb1aabb0c3f46965",
+    },
+)
+CIFAR10 = Release(
+    "CIFAR-10",
+    "cifar-10-batches-py",
+    ("https://www.cs.toronto.edu/~kriz/",),
+    {
+        "data_batch_1": "c99cafc152244af753f735de768cd75f",
+        "data_batch_2": "d4bba439e000b95fd0a9bffe97cbabec",
+        "data_batch_3": "54ebc095f3ab1f0389bbae665268c751",
+        "data_batch_4": "634d18415352ddfa80567beed471001a",
+        "data_batch_5": "482c414d41f54cd18b22e5b47cb7c3cb",
+        "test_batch": "40351d587109b95175f43aff81a1287e",
+    },
+    archive="cifar-10-python.tar.gz",
+    archive_md5="c58f30108f718f92721af3b95e74349a",
+)
+CIFAR100 = Release(
+    "CIFAR-100",
+    "cifar-100-python",
+    ("https://www.cs.toronto.edu/~kriz/",),
+    {"train": "16019d7e3df5f24257cddd939b257f8d", "test": "f0ef6b0ae62326f3e7ffdfab6717acfc"},
+    archive="cifar-100-python.tar.gz",
+    archive_md5="eb9058c3a382ffc7106e4002c42a8d85",
+)
+
+
+def digits() -> Dataset:
+    """The 8×8 digits that ship inside scikit-learn (Alpaydin and Kaynak), with a fixed 80/20 split."""
+    pixels, labels = _digits_table()
+    return arrays((pixels / 16).reshape(-1, 8, 8), labels, test_fraction=0.2, split_seed=0)
+
+
+@checked
+def mnist(data_dir: Path | None = None) -> Dataset:
+    """Handwritten digits, 28×28 (LeCun, Cortes and Burges)."""
+    return _idx_dataset(MNIST, data_dir)
+
+
+@checked
+def fashion_mnist(data_dir: Path | None = None) -> Dataset:
+    """Clothes, 28×28 (Zalando Research)."""
+    return _idx_dataset(FASHION_MNIST, data_dir)
+
+
+@checked
+def cifar10(data_dir: Path | None = None) -> Dataset:
+    """Colour photographs in 10 classes, 32×32 (Krizhevsky)."""
+    return _cifar_dataset(CIFAR10, data_dir, "labels")
+
+
+@checked
+def cifar100(data_dir: Path | None = None) -> Dataset:
+    """Colour photographs in 100 classes, 32×32 (Krizhevsky)."""
+    return _cifar_dataset(CIFAR100, data_dir, "fine_labels")
+
+
+def _digits_table() -> tuple[np.ndarray, np.ndarray]:
+    # Importing scikit-learn takes far longer than reading its file.
+    spec = importlib.util.find_spec("sklearn")
+    if spec and spec.origin and (path := Path(spec.origin).parent / "datasets/data/digits.csv.gz").exists():
+        with gzip.open(path, "rt") as file:
+            table = np.loadtxt(file, delimiter=",")
+        return table[:, :-1], table[:, -1]
+    from sklearn.datasets import load_digits
+
+    return load_digits(return_X_y=True)
+
+
+def _idx_dataset(release: Release, data_dir: Path | None) -> Dataset:
+    contents = read_gzipped(release, resolve_data_dir(data_dir))
+    x_train, y_train, x_test, y_test = (_parse_idx(contents[name]) for name in release.md5)
+    return _dataset(release, x_train[:, None], y_train, x_test[:, None], y_test)
+
+
+def _parse_idx(content: bytes) -> np.ndarray:
+    dimensions = content[3]
+    shape = np.frombuffer(content, ">u4", count=dimensions, offset=4)
+    return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape).copy()
+
+
+def _cifar_dataset(release: Release, data_dir: Path | None, label_key: str) -> Dataset:
+    contents = read_archived(release, resolve_data_dir(data_dir))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # NumPy finds these pickles old-fashioned
+        # Only bytes with the official checksum get this far.
+        *train, test = (pickle.loads(contents.pop(name), encoding="latin1") for name in release.md5)
+    x_train = np.concatenate([batch["data"] for batch in train]).reshape(-1, 3, 32, 32)
+    y_train = np.concatenate([batch[label_key] for batch in train])
+    return _dataset(release, x_train, y_train, test["data"].reshape(-1, 3, 32, 32).copy(), np.array(test[label_key]))
+
+
+def _dataset(
+    release: Release, x_train: np.ndarray, y_train: np.ndarray, x_test: np.ndarray, y_test: np.ndarray
+) -> Dataset:
+    arrangement = arrange(Labels(release.name, y_train), Labels(f"{release.name}'s test set", y_test))
+    digest = hashlib.sha256("".join(release.md5.values()).encode()).hexdigest()  # the pixels are hashed already
+    return arrangement.dataset(x_train, x_test, digest=digest)

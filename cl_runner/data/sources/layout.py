@@ -1,0 +1,94 @@
+"""Brings inputs to the one layout that models take: vectors or channels-first images, as bytes or float32."""
+
+import warnings
+from typing import Literal
+
+import numpy as np
+
+from cl_runner.errors import UserError
+
+Channels = Literal["auto", "first", "last"]
+
+_USUAL_CHANNELS = (1, 3, 4)
+_LARGE = 100  # unscaled inputs beyond this tend to diverge at the default learning rates
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def lay_out(inputs: list[np.ndarray], names: list[str], channels: Channels, standardize: bool) -> list[np.ndarray]:
+    """Treats training and test inputs together, so that they cannot end up on different scales."""
+    inputs = [_numeric(x, name) for x, name in zip(inputs, names, strict=True)]
+    shaped = [_shaped(x, name, channels) for x, name in zip(inputs, names, strict=True)]
+    if shaped[0].shape[1:] != shaped[-1].shape[1:]:
+        raise UserError(
+            f"Examples in {names[0]} have shape {inputs[0].shape[1:]}, but those in {names[-1]} have "
+            f"{inputs[-1].shape[1:]}. Give both the same shape."
+        )
+    largest = max(_largest_magnitude(x, name) for x, name in zip(inputs, names, strict=True))
+    stored_as_bytes = [x.dtype == np.uint8 for x in shaped]
+    could_be_pixels = any(stored_as_bytes) or (shaped[0].ndim == 4 and largest > 127)
+    if could_be_pixels and 1 < largest <= 255 and all(_holds_bytes(x) for x in shaped):
+        return [np.ascontiguousarray(x, dtype=np.uint8) for x in shaped]
+    if any(stored_as_bytes) and largest > 1:
+        raise UserError(
+            f"{names[0]} holds {inputs[0].dtype} and {names[-1]} holds {inputs[-1].dtype}, on what seem to be "
+            "different scales. Save both as bytes, or both as floats."
+        )
+    if largest > _LARGE and not standardize:
+        warnings.warn(
+            f"{names[0]} has values as large as {largest:g}, which are used as they are. "
+            "If training diverges, set dataset.standardize=true.",
+            stacklevel=2,
+        )
+    return [np.ascontiguousarray(x, dtype=np.float32) for x in shaped]
+
+
+def _numeric(x: np.ndarray, where: str) -> np.ndarray:
+    if x.dtype.kind in "biuf":
+        return x
+    try:
+        if x.dtype == object:  # as from a DataFrame whose columns differ in type
+            return x.astype(np.float64)
+        cause = f"type {x.dtype}"
+    except (TypeError, ValueError) as error:
+        cause = str(error)
+    raise UserError(f"The inputs of {where} are not all real numbers ({cause}). Convert or remove the others.")
+
+
+def _shaped(x: np.ndarray, where: str, channels: Channels) -> np.ndarray:
+    if x.ndim > 4 or x.size == 0:
+        raise UserError(
+            f"The inputs of {where} have shape {x.shape}. Give vectors [N, features], or images [N, height, width] "
+            "with or without an axis of channels."
+        )
+    if x.ndim < 4:
+        return x if x.ndim == 2 else x[:, None]
+    if channels == "auto":
+        channels = _guess_channels(x.shape, where)
+    return x if channels == "first" else x.transpose(0, 3, 1, 2)
+
+
+def _guess_channels(shape: tuple[int, ...], where: str) -> Channels:
+    _, first, middle, last = shape
+    if (first in _USUAL_CHANNELS) != (last in _USUAL_CHANNELS):
+        return "first" if first in _USUAL_CHANNELS else "last"
+    if (middle == last) != (middle == first):  # the two equal axes are a square image
+        return "first" if middle == last else "last"
+    raise UserError(
+        f"The images of {where} have shape {shape}, which does not show where the channels are. "
+        "Set dataset.channels=first or dataset.channels=last."
+    )
+
+
+def _largest_magnitude(x: np.ndarray, where: str) -> float:
+    low, high = float(x.min()), float(x.max())
+    if not -_FLOAT32_MAX <= low <= high <= _FLOAT32_MAX:  # NaN fails every comparison
+        example, *position = map(int, np.unravel_index((np.abs(x) <= np.float64(_FLOAT32_MAX)).argmin(), x.shape))
+        raise UserError(
+            f"Example {example} of {where} has the value {x[example, *position]} at {position or [0]}, counting "
+            "from 0. Every feature must be a finite 32-bit number: fill it in, or remove the example."
+        )
+    return max(-low, high)
+
+
+def _holds_bytes(x: np.ndarray) -> bool:
+    return x.dtype == np.uint8 or bool(x.min() >= 0 and np.array_equal(x, x.astype(np.uint8)))

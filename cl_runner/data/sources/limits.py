@@ -1,0 +1,18 @@
+"""The largest data that a source accepts. Readers check before they read, so that a refusal is quick."""
+
+from cl_runner.errors import UserError
+
+GIB = 2**30
+MAX_EXAMPLES = 20_000_000
+MAX_BYTES = 32 * GIB  # of examples held in memory; a memory-mapped cache is bound only by its disk
+MAX_CSV_BYTES = 4 * GIB
+
+
+def check_size(where: str, examples: int, size: int = 0) -> None:
+    if examples > MAX_EXAMPLES:
+        raise UserError(f"{where} has {examples:,} examples, and the limit is {MAX_EXAMPLES:,}. Use a sample of them.")
+    if size > MAX_BYTES:
+        raise UserError(
+            f"{where} needs {size / GIB:,.1f} GiB of memory, and the limit is {MAX_BYTES / GIB:g} GiB. Use a sample, "
+            "or save images as files for dataset=image_folder, which does not hold them in memory."
+        )

@@ -1,0 +1,105 @@
+"""Arrays saved with numpy.savez or numpy.savez_compressed."""
+
+import math
+import tokenize
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from cl_runner.checks import Natural, checked
+from cl_runner.data.dataset import Dataset
+from cl_runner.data.sources.arrays import Examples, HeldOut, assemble
+from cl_runner.data.sources.labels import listing
+from cl_runner.data.sources.layout import Channels
+from cl_runner.data.sources.limits import check_size
+from cl_runner.data.sources.paths import existing_file
+from cl_runner.errors import UserError
+
+_INPUTS = ("x", "images", "features", "data")
+_LABELS = ("y", "labels", "label", "targets", "target")
+_GROUPS = ("group", "groups")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OSError, RuntimeError, ValueError)
+
+
+@checked
+def npz(
+    path: Path,
+    test_path: Path | None = None,
+    group: str | None = None,
+    test_fraction: HeldOut = 0.2,
+    split_seed: Natural = 0,
+    channels: Channels = "auto",
+    standardize: bool = False,
+) -> Dataset:
+    """Reads x_train, y_train, x_test and y_test, or just x and y. `group` names an array of groups, saved likewise."""
+    path = existing_file(path, "path")
+    train = _read(path, ("train", ""), group)
+    has_test = any(_find(_members(path), stems, "test") for stems in (_INPUTS, _LABELS))
+    if test_path is not None:
+        test = _read(existing_file(test_path, "test_path"), ("test", ""), group)
+    else:
+        test = _read(path, ("test",), group) if has_test else None
+    return assemble(train, test, test_fraction, split_seed, channels, standardize)
+
+
+def _read(path: Path, parts: tuple[str, ...], group: str | None) -> Examples:
+    """The first of the parts ("train", "test", or "" for plain x and y) that the file has."""
+    members = _members(path)
+    part = next((part for part in parts if _find(members, _INPUTS, part)), parts[0])
+
+    def require(stems: tuple[str, ...], cure: str) -> str:
+        if name := _find(members, stems, part):
+            return name
+        wanted = f"{stems[0]}_{part}" if part else stems[0]
+        raise UserError(f"{path} has no array {wanted}; it has {listing(members, most=20) or 'none'}. {cure}")
+
+    cure = "Save it with np.savez(path, x=..., y=...), or with x_train, y_train, x_test and y_test."
+    x, y = require(_INPUTS, cure), require(_LABELS, cure)
+    groups = _find(members, _GROUPS, part) if group is None else require((group,), "Check dataset.group.")
+    return Examples(f"{x} in {path}", _load(path, x), _load(path, y), _load(path, groups) if groups else None)
+
+
+def _find(members: list[str], stems: tuple[str, ...], part: str) -> str | None:
+    spellings = [name for stem in stems for name in ((f"{stem}_{part}", f"{part}_{stem}") if part else (stem,))]
+    matches = (member for name in spellings for member in members if member.casefold() == name.casefold())
+    return next(matches, None)
+
+
+def _members(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    except _DAMAGE:
+        raise UserError(
+            f"{path} is truncated, corrupt or not an .npz file. Copy it again, or save it with np.savez."
+        ) from None
+
+
+def _load(path: Path, name: str) -> np.ndarray:
+    where = f"{name} in {path}"
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            read_header = (
+                np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = read_header(file)
+            if dtype.hasobject:
+                raise UserError(
+                    f"{where} holds Python objects, which are never unpickled because that can run code. "
+                    "Save it again after .astype(str) for text, or .astype('float32') for numbers."
+                )
+            check_size(where, shape[0] if shape else 0, math.prod(shape) * dtype.itemsize)
+            file.seek(0)
+            array = np.lib.format.read_array(file, allow_pickle=False)
+            if file.read(1):  # reaching the end is also what makes zipfile compare the CRC
+                raise ValueError("its size does not match its shape")
+            return array
+    except UserError:
+        raise
+    except MemoryError:
+        raise UserError(f"{where} does not fit in this machine's memory. Use a sample of it.") from None
+    except (*_DAMAGE, SyntaxError, TypeError) as error:
+        raise UserError(f"{where} is truncated or corrupt ({error}). Copy or save the file again.") from None

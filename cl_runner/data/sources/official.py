@@ -1,0 +1,114 @@
+"""Finds, downloads and verifies the published files of a dataset, in torchvision's layout."""
+
+import gzip
+import hashlib
+import tarfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from cl_runner.data.sources.download import DownloadFailed, download, replacing
+from cl_runner.data.sources.paths import make_writable
+from cl_runner.errors import UserError
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    folder: str  # inside data_dir
+    mirrors: tuple[str, ...]
+    md5: dict[str, str]  # of each file's unzipped contents, because copies are often zipped anew
+    archive: str = ""  # where the files are published together
+    archive_md5: str = ""
+
+
+def read_gzipped(release: Release, data_dir: Path) -> dict[str, bytes]:
+    """The verified contents of files that are published one by one, as NAME.gz."""
+    folder = data_dir / release.folder
+    contents = {}
+    for name, md5 in release.md5.items():
+        path = folder / name if (folder / name).exists() else folder / f"{name}.gz"
+        if not path.exists():
+            wanted = [f"{name}.gz" for name in release.md5 if not (folder / name).exists()]
+            _obtain(release, path, md5, [name for name in wanted if not (folder / name).exists()])
+        contents[name] = _verified(path, md5, release)
+    return contents
+
+
+def read_archived(release: Release, data_dir: Path) -> dict[str, bytes]:
+    """The verified contents of files that are published in one .tar.gz, unpacked or not."""
+    folder, archive = data_dir / release.folder, data_dir / release.archive
+    if all((folder / name).exists() for name in release.md5):
+        return {name: _verified(folder / name, md5, release) for name, md5 in release.md5.items()}
+    if not archive.exists():
+        _obtain(release, archive, release.archive_md5, [release.archive])
+    contents = _unpack(archive, release)
+    if make_writable(folder):
+        with FileLock(folder / "unpack.lock"):
+            for name, content in contents.items():
+                with replacing(folder / name) as partial:
+                    partial.write_bytes(content)
+    return contents
+
+
+def _obtain(release: Release, path: Path, md5: str, missing: list[str]) -> None:
+    def is_genuine(file: Path) -> bool:
+        return _md5(_read(file, zipped=not release.archive)) == md5
+
+    try:
+        if not make_writable(path.parent):
+            raise DownloadFailed("the folder is not writable")
+        download([mirror + path.name for mirror in release.mirrors], path, is_genuine)
+    except (DownloadFailed, OSError) as error:
+        raise UserError(
+            f"{release.name} is not in {path.parent}, and could not be downloaded ({error}). "
+            f"Get {', '.join(missing)} from {release.mirrors[0]} and put {'them' if len(missing) > 1 else 'it'} "
+            f"in {path.parent}, or set data_dir to a folder that holds {release.folder}."
+        ) from None
+
+
+def _unpack(archive: Path, release: Release) -> dict[str, bytes]:
+    names = {f"{release.folder}/{name}": name for name in release.md5}
+    contents = {}
+    try:
+        with tarfile.open(archive, "r:*") as tar:
+            for member in tar:
+                if member.name in names and member.isfile() and (file := tar.extractfile(member)):
+                    contents[names[member.name]] = file.read()
+    except (tarfile.TarError, OSError, EOFError, zlib.error):
+        raise _corrupt(archive, release) from None
+    if {name: _md5(content) for name, content in contents.items()} != release.md5:
+        raise _corrupt(archive, release)
+    return contents
+
+
+def _verified(path: Path, md5: str, release: Release) -> bytes:
+    try:
+        content = _read(path, zipped=path.suffix == ".gz")
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). Fix that, or set another data_dir.") from None
+    if _md5(content) != md5:
+        raise _corrupt(path, release)
+    return content
+
+
+def _read(path: Path, zipped: bool) -> bytes:
+    """A broken zip comes back as it is: it fails its checksum, unless a browser has merely unzipped it."""
+    content = path.read_bytes()
+    try:
+        return gzip.decompress(content) if zipped else content
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return content
+
+
+def _md5(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+def _corrupt(path: Path, release: Release) -> UserError:
+    return UserError(
+        f"{path} is truncated or corrupt: it does not have {release.name}'s official checksum. "
+        f"Delete it to have it downloaded again, or replace it with a copy from {release.mirrors[0]}"
+    )

@@ -1,0 +1,2 @@
+_name_: cifar10
+_target_: cl_runner.data.sources.builtin.cifar10

@@ -1,0 +1,2 @@
+_name_: digits
+_target_: cl_runner.data.sources.builtin.digits

@@ -1,0 +1,2 @@
+_name_: mnist
+_target_: cl_runner.data.sources.builtin.mnist

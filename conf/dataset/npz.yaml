@@ -1,0 +1,9 @@
+_name_: npz
+_target_: cl_runner.data.sources.npz.npz
+path: ???  # holds x and y, or x_train, y_train, x_test and y_test
+test_path: null  # a second file with the test set
+group: null  # the array that gives each example's group; null takes one named "group", if there is one
+test_fraction: 0.2  # held out where there is no test set
+split_seed: 0
+channels: auto  # auto, first or last
+standardize: false
