@@ -1,0 +1,203 @@
+"""Finds run folders and reads them, naming every run that cannot be used."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cl_runner.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NEWEST_FORMAT = 1
+Columns = dict[str, np.ndarray]
+
+_RUN_FILES = {"run.json", "config.yaml", "R.csv"}
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    name: str | None
+    settings: dict[str, Any]
+    data_fingerprint: str
+    score: str
+    metrics: Columns
+
+
+class LeftOut(NamedTuple):
+    folder: Path
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.folder}: {self.reason}"
+
+
+@dataclass
+class Found:
+    runs: list[Run] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class _Unusable(Exception):
+    """Why a run is left out."""
+
+
+def load_runs(*folders: str | os.PathLike[str]) -> pd.DataFrame:
+    """The finished runs under `folders`: a row for each run and `after`, a column for each setting and metric.
+
+    Lists become tuples, so that any setting can be grouped by. A warning names the runs that are left out.
+    """
+    import pandas as pd  # slow to import, and reports do without it
+
+    found = find_runs(folders)
+    remarks = [f"Left out {run}" for run in found.left_out] + found.notes
+    if remarks:
+        warnings.warn("\n".join(remarks), stacklevel=2)
+    descriptions = pd.DataFrame(
+        {"folder": str(run.folder), "name": run.name, "score": run.score, "data_fingerprint": run.data_fingerprint}
+        | {key: frozen(value) for key, value in run.settings.items()}
+        for run in found.runs
+    )
+    lengths = [len(run.metrics["after"]) for run in found.runs]
+    metrics = {
+        metric: np.concatenate([run.metrics.get(metric, run.metrics["after"] * np.nan) for run in found.runs])
+        for metric in metric_names(found.runs, with_after=True)
+    }
+    repeated = descriptions.loc[descriptions.index.repeat(lengths)].reset_index(drop=True)
+    return pd.concat([repeated, pd.DataFrame(metrics).astype({"after": int})], axis=1)
+
+
+def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Found:
+    """Every finished run in or under `folders`, once each. Having none is an error."""
+    roots = [Path(folder).expanduser() for folder in folders]
+    if not roots:
+        raise UserError("No folder was given. Name the `out` folder of a run or a sweep.")
+    for root in roots:
+        if not os.path.isdir(root):  # noqa: PTH112 (Path.is_dir raises where permission is lacking)
+            raise UserError(f"There is no folder {root}. Name the `out` folder of a run or a sweep.")
+    found = Found()
+    originals: dict[Hashable, Path] = {}
+    for folder in _run_folders(roots, found):
+        try:
+            run = _read_run(folder)
+        except _Unusable as reason:
+            found.left_out.append(LeftOut(folder, str(reason)))
+            continue
+        original = originals.setdefault((run.name, run.data_fingerprint, frozen(run.settings)), folder)
+        if original == folder:
+            found.runs.append(run)
+        else:
+            found.notes.append(f"{folder} has the same settings and seed as {original}, which alone is counted.")
+    if not found.runs:
+        cure = "Finish a run by repeating its command." if found.left_out else "Name the `out` folder of a sweep."
+        reasons = "".join(f"\n  {run}" for run in found.left_out)
+        raise UserError(f"There is no finished run in {', '.join(map(str, roots))}. {cure}{reasons}")
+    return found
+
+
+def read_columns(path: Path, required: Iterable[str] = ()) -> Columns:
+    """A CSV of numbers by column, with NaN for empty cells. Raises OSError or ValueError if it is damaged."""
+    first_line, _, body = path.read_text(encoding="utf-8-sig").partition("\n")
+    header = next(csv.reader([first_line]), [])
+    if missing := [name for name in required if name not in header]:
+        raise ValueError(f"no column {missing[0]}")
+    if not body.strip():
+        return {name: np.empty(0) for name in header}
+    # Twice, because neighbouring empty cells share a comma. This is many times as fast as pandas on small files.
+    filled = (body + "\n").replace(",,", ",nan,").replace(",,", ",nan,").replace(",\n", ",nan\n")
+    try:
+        values = np.loadtxt(filled.splitlines(), delimiter=",", ndmin=2, comments=None)
+        return dict(zip(header, values.T, strict=True))
+    except ValueError:
+        raise ValueError("not a complete table of numbers") from None
+
+
+def metric_names(runs: Iterable[Run], with_after: bool = False) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.metrics if with_after or name != "after"))
+
+
+def frozen(value: Any) -> Hashable:
+    """A setting's value in a form that can be hashed and compared."""
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    if isinstance(value, dict):
+        return tuple((key, frozen(value[key])) for key in sorted(value))
+    return value
+
+
+def describe_damage(error: Exception) -> str:
+    return error.strerror or str(error) if isinstance(error, OSError) else str(error)
+
+
+def _run_folders(roots: list[Path], found: Found) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        found.left_out.append(LeftOut(Path(error.filename), f"unreadable: {error.strerror}"))
+
+    visited: set[Path] = set()  # also ends loops of symbolic links
+    for root in roots:
+        for name, subfolders, files in os.walk(root, onerror=unreadable, followlinks=True):
+            folder = Path(name)
+            target = folder.resolve()
+            if target in visited:
+                found.notes.append(f"{folder} was reached more than once; its runs count once.")
+                subfolders.clear()
+                continue
+            visited.add(target)
+            subfolders[:] = sorted(subfolder for subfolder in subfolders if not subfolder.startswith("."))
+            if _RUN_FILES.intersection(files):
+                yield folder
+
+
+def _read_run(folder: Path) -> Run:
+    record = _read_record(folder)
+    try:
+        metrics = read_columns(folder / "metrics.csv", required=("after", "acc"))
+    except (OSError, ValueError) as error:
+        raise _Unusable(f"damaged: metrics.csv: {describe_damage(error)}") from None
+    experiences = record.get("experiences")
+    if not len(metrics["after"]) or metrics["after"][-1] != experiences or not np.isfinite(metrics["acc"][-1]):
+        raise _Unusable(f"damaged: metrics.csv does not end with the accuracy after experience {experiences}")
+    if not np.array_equal(metrics["after"], np.arange(len(metrics["after"])) + 1) or len(metrics["acc"]) != experiences:
+        raise _Unusable("damaged: metrics.csv has missing or repeated rows")
+    name = record.get("name")
+    return Run(
+        folder=folder,
+        name=None if name is None else str(name),
+        settings=record["settings"],
+        data_fingerprint=str(record.get("data_fingerprint", "")),
+        score=str(record.get("score", "accuracy")),
+        metrics=metrics,
+    )
+
+
+def _read_record(folder: Path) -> Mapping[str, Any]:
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except OSError as error:
+        raise _Unusable(f"damaged: run.json: {describe_damage(error)}") from None
+    except ValueError:
+        raise _Unusable("damaged: run.json is not valid JSON") from None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise _Unusable("damaged: run.json names no format")
+    if record["format"] > NEWEST_FORMAT:
+        raise _Unusable(f"written in the newer format {record['format']}; upgrade cl-runner to read it")
+    status = record.get("status", "damaged: run.json has no status")
+    if status == "running":
+        raise _Unusable("not finished: still running, or killed")
+    if status != "finished":
+        error_lines = str(record.get("error") or "").strip().splitlines()
+        raise _Unusable(": ".join([str(status), *error_lines[:1]]))
+    if not isinstance(record.get("settings"), dict):
+        raise _Unusable("damaged: run.json has no settings")
+    return record

@@ -1,0 +1,169 @@
+"""Run folders to summary tables and plots."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cl_runner.errors import UserError
+from cl_runner.results import formats
+from cl_runner.results.loading import LeftOut, find_runs, metric_names
+from cl_runner.results.summary import (
+    Group,
+    best_groups,
+    differing_keys,
+    group_runs,
+    in_reading_order,
+    is_fraction,
+    is_number,
+    is_validated,
+    value_text,
+)
+
+_NOT_ON_TERMINALS = ("learning_acc", "avg_incremental_acc")  # for the width
+_CAPTION = "Mean ± sample standard deviation over n seeds, after the last experience; accuracies in percent."
+
+
+@dataclass(frozen=True)
+class Report:
+    text: str  # the summary, or with `best` the best settings, as a table for terminals
+    left_out: list[LeftOut]
+    notes: list[str]  # runs counted once, and what the plots do not show
+    files: list[Path]
+
+
+def write_report(
+    folders: Iterable[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    best: bool = False,
+    plots: bool = True,
+    panels: int = 4,
+    metric: str = "acc",
+    against: Sequence[str] = (),
+) -> Report:
+    """Writes summary.csv, .md and .tex into `out`, with `best` also best.csv, .md and .tex, and `plots/`.
+
+    A figure with a panel for each setting shows at most `panels` of them. `metric` is plotted against each key in
+    `against`, by default against the swept numbers.
+    """
+    found = find_runs(folders)
+    groups = group_runs(found.runs)
+    metrics = metric_names(found.runs)
+    _check_plot_options(groups, metrics, metric, against, panels)
+    shown = best_groups(groups) if best else groups
+    notes = list(found.notes)
+    if best:
+        notes += [
+            f"{group.label()} has no val_acc, so it cannot be best." for group in groups if not is_validated(group)
+        ]
+    tables = _tables("summary", groups, groups, metrics, found.left_out)
+    if best:
+        tables |= _tables("best", shown, groups, metrics, found.left_out)
+    out = Path(out).expanduser()
+    files = [out / name for name in tables]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, text in tables.items():
+            (out / name).write_text(text, encoding="utf-8", errors="replace")
+        if plots:
+            from cl_runner.results.report_plots import write_plots  # matplotlib is slow to import
+
+            files += write_plots(shown, groups, out / "plots", notes, panels=panels, metric=metric, against=against)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {error.filename or out}: {error.strerror or error}. "
+            "Write the report elsewhere with `cl-report --out FOLDER`."
+        ) from None
+    brief = [name for name in metrics if name not in _NOT_ON_TERMINALS]
+    return Report(f"{formats.aligned(*_readable(shown, brief))}\n{_caption(shown)}", found.left_out, notes, files)
+
+
+def _check_plot_options(
+    groups: Sequence[Group], metrics: Sequence[str], metric: str, against: Sequence[str], panels: int
+) -> None:
+    if panels < 1:
+        raise UserError(f"--panels is {panels}; it must be at least 1.")
+    if metric not in metrics:
+        raise UserError(f"No run has the metric {metric}. Choose from: {', '.join(metrics)}.")
+    swept = differing_keys(groups) if against else []
+    for key in against:
+        if key not in swept:
+            cure = f"Choose from: {', '.join(swept)}." if swept else "Sweep it first, with `cl-runner -m`."
+            raise UserError(f"The runs do not differ in {key}. {cure}")
+    if (against or metric != "acc") and all(math.isnan(group.final(metric)[0]) for group in groups):
+        raise UserError(f"{metric} is undefined in all of these runs. Choose another metric.")
+
+
+def _tables(
+    stem: str, rows: Sequence[Group], everything: Sequence[Group], metrics: Sequence[str], left_out: Sequence[LeftOut]
+) -> dict[str, str]:
+    header, cells = _readable(rows, metrics)
+    markdown = [formats.markdown(header, cells), _caption(rows)]
+    if left_out:
+        markdown += ["Left out:", "\n".join(f"- {formats.escape_markdown(str(run))}" for run in left_out)]
+    return {
+        f"{stem}.csv": _csv(rows, differing_keys(everything), metrics),
+        f"{stem}.md": "\n\n".join(markdown) + "\n",
+        f"{stem}.tex": f"% Needs \\usepackage{{booktabs}}. {_caption(rows)}\n{formats.latex(header, cells)}\n",
+    }
+
+
+def _csv(groups: Sequence[Group], keys: Sequence[str], metrics: Sequence[str]) -> str:
+    named = any(group.name is not None for group in groups)
+    header = ["name"] * named + [*keys, "n"] + [f"{metric}_{part}" for metric in metrics for part in ("mean", "std")]
+    rows: list[list[Any]] = []
+    for group in groups:
+        values = [group.settings.get(key) for key in keys]
+        statistics = [value for metric in metrics for value in group.final(metric)]
+        rows.append(
+            [group.name] * named
+            + [value if is_number(value) else value_text(value) for value in values]
+            + [len(group.runs)]
+            + [None if math.isnan(value) else round(value, 12) for value in statistics]
+        )
+    return formats.comma_separated(header, rows)
+
+
+def _readable(groups: Sequence[Group], metrics: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    columns = _label_columns(groups)
+    columns["n"] = [str(len(group.runs)) for group in groups]
+    for metric in metrics:
+        cells = [_statistic(*group.final(metric), percent=is_fraction(metric)) for group in groups]
+        if any(cells):
+            columns[metric] = cells
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def _label_columns(groups: Sequence[Group]) -> dict[str, list[str]]:
+    keys = in_reading_order(key for group in groups for key in group.label_keys)
+    method_keys = [key for key in keys if key.startswith("method.")]
+    # A column for each method's keys would leave a wide table that is mostly empty.
+    merged = method_keys if len({key.split(".")[1] for key in method_keys}) > 1 else []
+    columns: dict[str, list[str]] = {}
+    if any(group.name is not None for group in groups):
+        columns["name"] = [group.name or "" for group in groups]
+    if any(group.name is None for group in groups) and (columns or not keys):
+        keys = in_reading_order([*keys, "regularizer"])
+    columns |= {key.removeprefix("method."): [group.text(key) for group in groups] for key in keys if key not in merged}
+    if merged:
+        columns["method settings"] = [
+            ", ".join(group.assignment(key) for key in merged if key in group.label_keys and key in group.settings)
+            for group in groups
+        ]
+    if len({group.settings["score"] for group in groups}) > 1:
+        columns["score"] = [group.text("score") for group in groups]
+    return columns
+
+
+def _statistic(mean: float, deviation: float, percent: bool) -> str:
+    values = [value for value in (mean, deviation) if not math.isnan(value)]
+    return " ± ".join(f"{100 * value:z.2f}" if percent else f"{value:z.4g}" for value in values)
+
+
+def _caption(groups: Sequence[Group]) -> str:
+    scores = {group.settings["score"] for group in groups}
+    probe = {"knn": "kNN", "linear": "linear"}.get(scores.pop()) if len(scores) == 1 else None
+    return f"{_CAPTION} Scored by a {probe} probe." if probe else _CAPTION
