@@ -148,5 +148,5 @@ def _absent(names: list[Label], positions: np.ndarray) -> list[Label]:
 def _split(x: np.ndarray, part: Part) -> Split:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nothing writes to a Split
-        inputs = torch.from_numpy(x)
+        inputs = torch.from_numpy(x.reshape(-1).reshape(x.shape))  # the same strides from every source
     return Split(inputs, torch.from_numpy(part.y), None if part.groups is None else torch.from_numpy(part.groups))

@@ -37,7 +37,7 @@ def arrays(
     channels: Channels = "auto",
     standardize: bool = False,
 ) -> Dataset:
-    """A dataset from NumPy arrays, tensors, lists or pandas objects. Without `x_test`, a stratified share is held out."""
+    """A dataset from arrays, tensors, lists or pandas objects. Without `x_test`, a stratified share is held out."""
     if (x_test is None) != (y_test is None) or (x_test is None and groups_test is not None):
         raise UserError("A test set needs both x_test and y_test. Give both, or neither to have x split.")
     train = _examples("x", x, y, groups)

@@ -37,6 +37,7 @@ def npz(
     path = existing_file(path, "path")
     train = _read(path, ("train", ""), group)
     has_test = any(_find(_members(path), stems, "test") for stems in (_INPUTS, _LABELS))
+    test: Examples | None
     if test_path is not None:
         test = _read(existing_file(test_path, "test_path"), ("test", ""), group)
     else:

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import os
 import tarfile
 import zlib
 from dataclasses import dataclass
@@ -27,22 +28,20 @@ class Release:
 def read_gzipped(release: Release, data_dir: Path) -> dict[str, bytes]:
     """The verified contents of files that are published one by one, as NAME.gz."""
     folder = data_dir / release.folder
-    contents = {}
-    for name, md5 in release.md5.items():
-        path = folder / name if (folder / name).exists() else folder / f"{name}.gz"
-        if not path.exists():
-            wanted = [f"{name}.gz" for name in release.md5 if not (folder / name).exists()]
-            _obtain(release, path, md5, [name for name in wanted if not (folder / name).exists()])
-        contents[name] = _verified(path, md5, release)
-    return contents
+    paths = {name: folder / (name if os.path.lexists(folder / name) else f"{name}.gz") for name in release.md5}
+    for name, path in paths.items():
+        if not os.path.lexists(path):
+            missing = [other.name for other in paths.values() if not os.path.lexists(other)]
+            _obtain(release, path, release.md5[name], missing)
+    return {name: _verified(path, release.md5[name], release) for name, path in paths.items()}
 
 
 def read_archived(release: Release, data_dir: Path) -> dict[str, bytes]:
     """The verified contents of files that are published in one .tar.gz, unpacked or not."""
     folder, archive = data_dir / release.folder, data_dir / release.archive
-    if all((folder / name).exists() for name in release.md5):
+    if all(os.path.lexists(folder / name) for name in release.md5):
         return {name: _verified(folder / name, md5, release) for name, md5 in release.md5.items()}
-    if not archive.exists():
+    if not os.path.lexists(archive):
         _obtain(release, archive, release.archive_md5, [release.archive])
     contents = _unpack(archive, release)
     if make_writable(folder):

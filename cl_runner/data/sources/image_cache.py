@@ -1,0 +1,107 @@
+"""Decoded images in one memory-mapped file, made again when any of the image files changes."""
+
+import contextlib
+import getpass
+import hashlib
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from cl_runner.data.sources.download import replacing
+from cl_runner.data.sources.image_decoding import Color, Shape, choose_shape, decode
+from cl_runner.data.sources.image_tree import CACHE_FOLDER, ImageFile
+from cl_runner.data.sources.limits import GIB
+from cl_runner.data.sources.paths import make_writable, user_cache_dir
+from cl_runner.errors import UserError
+
+_DECODER_VERSION = 1  # raise it when the same files would give other pixels
+_THREADS = 4
+_IMAGES_AT_ONCE = 64
+_PIXELS_WORTH_THREADS = 64 * 64  # below this, decoding is mostly Python, and threads only wait for each other
+
+
+def cached_pixels(
+    files: Sequence[ImageFile], size: tuple[int, int] | None, color: Color, owner: object, data_dir: Path
+) -> tuple[np.ndarray, str]:
+    """The files' pixels and a digest of them. A new cache replaces older ones with the same owner, size and colour."""
+    family = _hash(ascii((owner, size, color)))
+    version = _hash(ascii(_DECODER_VERSION) + "\0".join(f"{file.path}\0{file.stamp}" for file in files))
+    name = f"{family}-{version}.npy"
+    for folder in _folders(data_dir):
+        if cached := _load(folder / name):
+            return cached
+    writable = next(filter(make_writable, _folders(data_dir)), None)
+    if writable is None:
+        raise UserError(f"Decoded images cannot be written in {data_dir}. Set data_dir to a writable folder.")
+    try:
+        with FileLock(writable / f"{family}.lock"):
+            if cached := _load(writable / name):  # another job made it while this one waited
+                return cached
+            for stale in writable.glob(f"{family}-*"):
+                with contextlib.suppress(OSError):  # Windows keeps a file that a running job has mapped
+                    stale.unlink()
+            paths = [file.path for file in files]
+            digest = _write(writable / name, paths, choose_shape(paths, size, color))
+            return _map(writable / name), digest
+    except OSError as error:
+        raise UserError(f"Decoded images cannot be written in {writable} ({error}). Set another data_dir.") from None
+
+
+def _folders(data_dir: Path) -> Iterator[Path]:
+    yield data_dir / CACHE_FOLDER
+    yield user_cache_dir() / CACHE_FOLDER
+    yield Path(tempfile.gettempdir()) / f"{CACHE_FOLDER}_{getpass.getuser()}"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:20]
+
+
+def _load(path: Path) -> tuple[np.ndarray, str] | None:
+    try:
+        return _map(path), path.with_suffix(".digest").read_text(encoding="ascii")
+    except (OSError, ValueError, EOFError):  # absent or truncated
+        return None
+
+
+def _map(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="c")  # a stray write then changes a private copy
+    except OSError:  # Linux refuses such a mapping when it is larger than memory
+        return np.load(path, mmap_mode="r")
+
+
+def _write(path: Path, paths: Sequence[str], shape: Shape) -> str:
+    needed, free = len(paths) * math.prod(shape), shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise UserError(
+            f"{len(paths):,} images of {shape[1]}×{shape[2]} need {needed / GIB:,.1f} GiB in {path.parent}, which has "
+            f"{free / GIB:,.1f} GiB free. Set a smaller dataset.size, or a data_dir with more room."
+        )
+    header = {"descr": "|u1", "fortran_order": False, "shape": (len(paths), *shape)}
+    digest = hashlib.sha256(ascii(header).encode())
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        images = _decoded(paths, shape)
+        for image in tqdm(images, desc="Decoding images", total=len(paths), unit="image", leave=False, disable=None):
+            pixels = image.tobytes()
+            digest.update(pixels)
+            file.write(pixels)
+        path.with_suffix(".digest").write_text(digest.hexdigest(), encoding="ascii")
+    return digest.hexdigest()
+
+
+def _decoded(paths: Sequence[str], shape: Shape) -> Iterator[np.ndarray]:
+    if shape[1] * shape[2] < _PIXELS_WORTH_THREADS:
+        yield from (decode(path, shape) for path in paths)
+        return
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(0, len(paths), _IMAGES_AT_ONCE):
+            yield from pool.map(lambda path: decode(path, shape), paths[start : start + _IMAGES_AT_ONCE])

@@ -1,0 +1,75 @@
+"""Image files in a folder for each class."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cl_runner.checks import Count, Natural, checked
+from cl_runner.data.dataset import Dataset
+from cl_runner.data.sources.arrangement import Labels, arrange
+from cl_runner.data.sources.arrays import HeldOut
+from cl_runner.data.sources.image_cache import cached_pixels
+from cl_runner.data.sources.image_decoding import Color
+from cl_runner.data.sources.image_tree import GroupLevel, ImageFile, Scan
+from cl_runner.data.sources.paths import resolve_data_dir
+from cl_runner.errors import UserError
+
+
+@checked
+def image_folder(
+    path: Path,
+    test_path: Path | None = None,
+    group: GroupLevel | None = None,
+    size: Count | list[Count] | None = None,
+    color: Color = "auto",
+    test_fraction: HeldOut = 0.2,
+    split_seed: Natural = 0,
+    standardize: bool = False,
+    data_dir: Path | None = None,
+) -> Dataset:
+    """Reads CLASS/IMAGE, with or without train and test folders. Groups are the `outer` or `inner` of two levels."""
+    height_and_width = _height_and_width(size)
+    root = _existing_folder(path, "path")
+    test_root = None if test_path is None else _existing_folder(test_path, "test_path")
+    scan = Scan(depth=1 if group is None else 2)
+    scan.add(root, is_test=None)
+    if test_root is not None:
+        if any(folder.is_test for folder in scan.folders):
+            raise UserError(f"{root} has a test folder of its own. Drop dataset.test_path, or name the train folder.")
+        scan.add(test_root, is_test=True)
+    scan.warn()
+
+    files, labels = _part(scan, group, is_test=False, where=str(root))
+    test_files, test_labels = _part(scan, group, is_test=True, where=str(test_root or f"The test folder of {root}"))
+    arrangement = arrange(labels, test_labels if test_files else None, test_fraction, split_seed)
+    # Training images come first in the cache, so that each split is a view of it, not a copy in memory.
+    ordered = [files[row] for row in arrangement.train.rows]
+    ordered += [(test_files or files)[row] for row in arrangement.test.rows]
+    owner = str(root), str(test_root), group, None if test_files else (test_fraction, split_seed)
+    pixels, digest = cached_pixels(ordered, height_and_width, color, owner, resolve_data_dir(data_dir))
+    boundary = len(arrangement.train.rows)
+    return arrangement.dataset(pixels[:boundary], pixels[boundary:], digest, standardize)
+
+
+def _part(scan: Scan, group: GroupLevel | None, is_test: bool, where: str) -> tuple[list[ImageFile], Labels]:
+    counts = [len(folder.files) if folder.is_test == is_test else 0 for folder in scan.folders]
+    levels = [np.repeat(scan.names_at(level), counts) for level in range(scan.depth)]
+    files = [file for folder in scan.folders if folder.is_test == is_test for file in folder.files]
+    return files, Labels(where, *(reversed(levels) if group == "outer" else levels))
+
+
+def _height_and_width(size: int | list[int] | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    if not isinstance(size, list | tuple):
+        return int(size), int(size)
+    if len(size) != 2:
+        raise UserError(f"dataset.size={size} is not allowed. Give one number, or [height,width].")
+    return int(size[0]), int(size[1])
+
+
+def _existing_folder(path: Path, key: str) -> Path:
+    folder = Path(path).expanduser().resolve()
+    if not folder.is_dir():
+        raise UserError(f"There is no folder {folder}. Check dataset.{key}, and unpack the images if they are zipped.")
+    return folder

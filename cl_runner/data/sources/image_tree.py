@@ -1,0 +1,146 @@
+"""Finds the images in a tree of folders, with the class and the group that their place gives them."""
+
+import os
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from cl_runner.data.sources.labels import listing, natural_key
+from cl_runner.data.sources.limits import check_size
+from cl_runner.errors import UserError
+
+GroupLevel = Literal["outer", "inner"]
+
+CACHE_FOLDER = "cl_runner_images"
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pbm", ".pgm", ".ppm")
+_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin", CACHE_FOLDER}
+_TRAIN_NAMES = ("train", "training")
+_TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # in order of preference
+
+
+class ImageFile(NamedTuple):
+    path: str
+    stamp: str  # changes when the file does
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The images of one class in one group."""
+
+    path: Path
+    is_test: bool
+    names: tuple[str, ...]  # of the folders that lead here, without train or test
+    files: list[ImageFile]
+
+
+class Scan:
+    """Collects the folders under one or more roots. `depth` is 1 for classes alone, and 2 with groups."""
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self.folders: list[Folder] = []
+        self._skipped: list[str] = []
+        self._images = 0
+
+    def add(self, folder: Path, is_test: bool | None, names: tuple[str, ...] = ()) -> None:
+        """`is_test` is None until a train or test folder has settled it."""
+        files, subfolders = _entries(folder)
+        if is_test is None and (parts := _train_and_test(subfolders)):
+            self._skipped += [str(other) for other in subfolders if other not in parts]
+            for index, part in enumerate(parts):
+                self.add(part, index == 1, names)
+        elif len(names) == self.depth:
+            if not (images := list(self._images_under(folder, files, subfolders, frozenset()))):
+                raise UserError(
+                    f"The class folder {folder} is empty: it has no {', '.join(SUFFIXES)} files. "
+                    "Add images, or remove the folder."
+                )
+            self._images += len(images)
+            check_size(f"The tree up to {folder}", self._images)
+            self.folders.append(Folder(folder, bool(is_test), names, images))
+        elif subfolders:
+            self._skipped += [file.path for file in files if _is_image(file)]
+            for subfolder in subfolders:
+                self.add(subfolder, is_test, (*names, unicodedata.normalize("NFC", subfolder.name)))
+        else:
+            layout = "CLASS/IMAGE" if self.depth == 1 else "GROUP/CLASS/IMAGE (outer) or CLASS/GROUP/IMAGE (inner)"
+            raise UserError(f"{folder} has no subfolders to take labels from. Arrange the images as {layout}.")
+
+    def names_at(self, level: int) -> list[str]:
+        """Each folder's name at a level. Cat and cat are one name, unless some folder holds both."""
+        siblings = defaultdict(set)
+        for folder in self.folders:
+            siblings[folder.is_test, folder.names[:level], folder.names[level].casefold()].add(folder.names[level])
+        distinct = {key[-1] for key, spellings in siblings.items() if len(spellings) > 1}
+        first: dict[str, str] = {}
+        names = [folder.names[level] for folder in self.folders]
+        return [name if name.casefold() in distinct else first.setdefault(name.casefold(), name) for name in names]
+
+    def warn(self) -> None:
+        if self._skipped:
+            warnings.warn(
+                f"Left out, as not images or outside the class folders: {listing(self._skipped, most=3)}.", stacklevel=2
+            )
+        if self.depth == 1:
+            below = Counter(sub.name for own in self.folders if not own.is_test for sub in _subfolders(own))
+            if len(shared := [name for name, count in below.items() if count > 1]) > 1:
+                warnings.warn(
+                    f"The classes are {listing(dict.fromkeys(self.names_at(0)))}, and their subfolders "
+                    f"{listing(shared)} are merged. Set dataset.group=outer if those are the classes, or "
+                    "dataset.group=inner if they are groups.",
+                    stacklevel=2,
+                )
+
+    def _images_under(
+        self, folder: Path, files: list[os.DirEntry[str]], subfolders: list[Path], above: frozenset[Path]
+    ) -> Iterator[ImageFile]:
+        if (real := folder.resolve()) in above:
+            raise UserError(f"{folder} is a link to a folder that contains it. Remove the link.")
+        for file in files:
+            if _is_image(file):
+                yield ImageFile(file.path, _stamp(file))
+            else:
+                self._skipped.append(file.path)
+        for subfolder in subfolders:
+            yield from self._images_under(subfolder, *_entries(subfolder), above | {real})
+
+
+def _entries(folder: Path) -> tuple[list[os.DirEntry[str]], list[Path]]:
+    """Files and subfolders in natural order, without litter."""
+    try:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _LITTER]
+        kept.sort(key=lambda entry: natural_key(unicodedata.normalize("NFC", entry.name)))
+        return [entry for entry in kept if not entry.is_dir()], [Path(entry) for entry in kept if entry.is_dir()]
+    except OSError as error:
+        raise UserError(f"The folder {folder} cannot be read ({error.strerror}). Check the path.") from None
+
+
+def _subfolders(folder: Folder) -> set[Path]:
+    """Those that hold the folder's images, found without listing it again."""
+    parents = {file.path.rpartition(os.sep)[0] for file in folder.files}
+    return {Path(parent) for parent in parents} - {folder.path}
+
+
+def _train_and_test(subfolders: list[Path]) -> list[Path]:
+    """The train folder and any test folder. A class of vehicles called train is not one."""
+    by_name = {subfolder.name.casefold(): subfolder for subfolder in subfolders}
+    train = [by_name[name] for name in _TRAIN_NAMES if name in by_name][:1]
+    test = [by_name[name] for name in _TEST_NAMES if name in by_name][:1]
+    return train + test if train and (test or len(subfolders) == 1) else []
+
+
+def _is_image(file: os.DirEntry[str]) -> bool:
+    return file.name.lower().endswith(SUFFIXES)
+
+
+def _stamp(file: os.DirEntry[str]) -> str:
+    try:
+        status = file.stat()
+    except OSError as error:
+        raise UserError(f"{file.path} cannot be read ({error.strerror}). Restore or delete it.") from None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"  # ctime, as copying can preserve mtime
