@@ -1,7 +1,6 @@
 """Decides, from labels and groups alone, which examples train and which test, and checks the result."""
 
 import hashlib
-import re
 import warnings
 from dataclasses import dataclass
 
@@ -9,10 +8,9 @@ import numpy as np
 import torch
 
 from cl_runner.data.dataset import Dataset, Label, Split
+from cl_runner.data.sources.dates import chronological_order
 from cl_runner.data.sources.labels import encode, flat_labels, flat_names, listing
 from cl_runner.errors import UserError
-
-_DAY_OR_MONTH_FIRST = re.compile(r"\d{1,2}[-/. ](\d{1,2}|[A-Za-z]{3,})[-/. ]\d{2,4}\b|[A-Za-z]{3,} \d{1,2}, \d{4}")
 
 
 @dataclass(frozen=True)
@@ -101,12 +99,8 @@ def _encode_groups(sources: list[Labels]) -> tuple[list[Label], list[np.ndarray 
         lacking = next(source.where for source in sources if source.groups is None)
         raise UserError(f"{lacking} has no groups. Give groups for both the training and the test examples.")
     groups, memberships = encode(vectors)
-    if all(_DAY_OR_MONTH_FIRST.match(str(group)) for group in groups):
-        warnings.warn(
-            f"The groups {listing(groups)} look like dates, but are ordered as text. "
-            "Write them as YYYY-MM-DD, or give stream.order.",
-            stacklevel=2,
-        )
+    if order := chronological_order([str(group) for group in groups], sources[0].where):
+        return [groups[index] for index in order], [np.argsort(order)[membership] for membership in memberships]
     return groups, [*memberships]
 
 

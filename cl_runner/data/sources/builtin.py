@@ -116,7 +116,7 @@ def _idx_dataset(release: Release, data_dir: Path | None) -> Dataset:
 def _parse_idx(content: bytes) -> np.ndarray:
     dimensions = content[3]
     shape = np.frombuffer(content, ">u4", count=dimensions, offset=4)
-    return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape).copy()
+    return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
 
 
 def _cifar_dataset(release: Release, data_dir: Path | None, label_key: str) -> Dataset:
@@ -127,7 +127,7 @@ def _cifar_dataset(release: Release, data_dir: Path | None, label_key: str) -> D
         *train, test = (pickle.loads(contents.pop(name), encoding="latin1") for name in release.md5)
     x_train = np.concatenate([batch["data"] for batch in train]).reshape(-1, 3, 32, 32)
     y_train = np.concatenate([batch[label_key] for batch in train])
-    return _dataset(release, x_train, y_train, test["data"].reshape(-1, 3, 32, 32).copy(), np.array(test[label_key]))
+    return _dataset(release, x_train, y_train, test["data"].reshape(-1, 3, 32, 32), np.array(test[label_key]))
 
 
 def _dataset(

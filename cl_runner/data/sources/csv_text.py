@@ -59,7 +59,7 @@ class Table:
             number = self.header_line + 1
             try:
                 for row in reader:
-                    if any(map(clean, row)) and not self._repeats_header(row):
+                    if self._holds_data(row):
                         if len(row) < width or any(map(clean, row[width:])):
                             raise self._wrong_width(number, row, width)
                         yield number, row
@@ -81,9 +81,11 @@ class Table:
     def place(self, number: int, column: int) -> str:
         return f"{self.path}, row {number}, column {self.header[column]!r}"
 
-    def _repeats_header(self, row: list[str]) -> bool:
-        """As where files were joined end to end."""
-        return row[-1].strip() == self.header[-1] and list(map(clean, row)) == self.header
+    def _holds_data(self, row: list[str]) -> bool:
+        if not any(map(clean, row)) or row == ["```"]:  # the fence comes along when a table is copied from Markdown
+            return False
+        # The header recurs where files were joined end to end.
+        return row[-1].strip() != self.header[-1] or list(map(clean, row)) != self.header
 
     def _wrong_width(self, number: int, row: list[str], width: int) -> UserError:
         cure = "Complete or delete the row; the file may be truncated."

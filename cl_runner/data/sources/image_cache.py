@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from cl_runner.data.sources.download import replacing
 from cl_runner.data.sources.image_decoding import Color, Shape, choose_shape, decode
-from cl_runner.data.sources.image_tree import CACHE_FOLDER, ImageFile
+from cl_runner.data.sources.image_tree import CACHE_FOLDER
 from cl_runner.data.sources.limits import GIB
 from cl_runner.data.sources.paths import make_writable, user_cache_dir
 from cl_runner.errors import UserError
@@ -28,12 +28,11 @@ _PIXELS_WORTH_THREADS = 64 * 64  # below this, decoding is mostly Python, and th
 
 
 def cached_pixels(
-    files: Sequence[ImageFile], size: tuple[int, int] | None, color: Color, owner: object, data_dir: Path
+    paths: Sequence[str], signature: str, size: tuple[int, int] | None, color: Color, owner: object, data_dir: Path
 ) -> tuple[np.ndarray, str]:
-    """The files' pixels and a digest of them. A new cache replaces older ones with the same owner, size and colour."""
+    """The files' pixels and a digest of them. A new signature replaces the cache of the same owner, size and colour."""
     family = _hash(ascii((owner, size, color)))
-    version = _hash(ascii(_DECODER_VERSION) + "\0".join(f"{file.path}\0{file.stamp}" for file in files))
-    name = f"{family}-{version}.npy"
+    name = f"{family}-{_hash(f'{_DECODER_VERSION} {signature}')}.npy"
     for folder in _folders(data_dir):
         if cached := _load(folder / name):
             return cached
@@ -47,7 +46,6 @@ def cached_pixels(
             for stale in writable.glob(f"{family}-*"):
                 with contextlib.suppress(OSError):  # Windows keeps a file that a running job has mapped
                     stale.unlink()
-            paths = [file.path for file in files]
             digest = _write(writable / name, paths, choose_shape(paths, size, color))
             return _map(writable / name), digest
     except OSError as error:
@@ -61,7 +59,7 @@ def _folders(data_dir: Path) -> Iterator[Path]:
 
 
 def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:20]
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def _load(path: Path) -> tuple[np.ndarray, str] | None:

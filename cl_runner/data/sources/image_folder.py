@@ -10,7 +10,7 @@ from cl_runner.data.sources.arrangement import Labels, arrange
 from cl_runner.data.sources.arrays import HeldOut
 from cl_runner.data.sources.image_cache import cached_pixels
 from cl_runner.data.sources.image_decoding import Color
-from cl_runner.data.sources.image_tree import GroupLevel, ImageFile, Scan
+from cl_runner.data.sources.image_tree import GroupLevel, Scan
 from cl_runner.data.sources.paths import resolve_data_dir
 from cl_runner.errors import UserError
 
@@ -43,15 +43,16 @@ def image_folder(
     test_files, test_labels = _part(scan, group, is_test=True, where=str(test_root or f"The test folder of {root}"))
     arrangement = arrange(labels, test_labels if test_files else None, test_fraction, split_seed)
     # Training images come first in the cache, so that each split is a view of it, not a copy in memory.
-    ordered = [files[row] for row in arrangement.train.rows]
-    ordered += [(test_files or files)[row] for row in arrangement.test.rows]
+    ordered = [files[row] for row in arrangement.train.rows.tolist()]
+    ordered += [(test_files or files)[row] for row in arrangement.test.rows.tolist()]
     owner = str(root), str(test_root), group, None if test_files else (test_fraction, split_seed)
-    pixels, digest = cached_pixels(ordered, height_and_width, color, owner, resolve_data_dir(data_dir))
+    signature = scan.signature.hexdigest()
+    pixels, digest = cached_pixels(ordered, signature, height_and_width, color, owner, resolve_data_dir(data_dir))
     boundary = len(arrangement.train.rows)
     return arrangement.dataset(pixels[:boundary], pixels[boundary:], digest, standardize)
 
 
-def _part(scan: Scan, group: GroupLevel | None, is_test: bool, where: str) -> tuple[list[ImageFile], Labels]:
+def _part(scan: Scan, group: GroupLevel | None, is_test: bool, where: str) -> tuple[list[str], Labels]:
     counts = [len(folder.files) if folder.is_test == is_test else 0 for folder in scan.folders]
     levels = [np.repeat(scan.names_at(level), counts) for level in range(scan.depth)]
     files = [file for folder in scan.folders if folder.is_test == is_test for file in folder.files]

@@ -1,5 +1,6 @@
 """Finds the images in a tree of folders, with the class and the group that their place gives them."""
 
+import hashlib
 import os
 import unicodedata
 import warnings
@@ -7,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from cl_runner.data.sources.labels import listing, natural_key
 from cl_runner.data.sources.limits import check_size
@@ -18,13 +19,9 @@ GroupLevel = Literal["outer", "inner"]
 CACHE_FOLDER = "cl_runner_images"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pbm", ".pgm", ".ppm")
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin", CACHE_FOLDER}
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _TRAIN_NAMES = ("train", "training")
 _TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # in order of preference
-
-
-class ImageFile(NamedTuple):
-    path: str
-    stamp: str  # changes when the file does
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Folder:
     path: Path
     is_test: bool
     names: tuple[str, ...]  # of the folders that lead here, without train or test
-    files: list[ImageFile]
+    files: list[str]
 
 
 class Scan:
@@ -43,6 +40,7 @@ class Scan:
     def __init__(self, depth: int) -> None:
         self.depth = depth
         self.folders: list[Folder] = []
+        self.signature = hashlib.sha256()  # changes when an image is added, removed, renamed or rewritten
         self._skipped: list[str] = []
         self._images = 0
 
@@ -97,14 +95,14 @@ class Scan:
 
     def _images_under(
         self, folder: Path, files: list[os.DirEntry[str]], subfolders: list[Path], above: frozenset[Path]
-    ) -> Iterator[ImageFile]:
+    ) -> Iterator[str]:
         if (real := folder.resolve()) in above:
             raise UserError(f"{folder} is a link to a folder that contains it. Remove the link.")
-        for file in files:
-            if _is_image(file):
-                yield ImageFile(file.path, _stamp(file))
-            else:
-                self._skipped.append(file.path)
+        images = [file for file in files if _is_image(file)]
+        if len(images) < len(files):
+            self._skipped += [file.path for file in files if not _is_image(file)]
+        self.signature.update(os.fsencode("".join(map(_stamp, images))))
+        yield from (image.path for image in images)
         for subfolder in subfolders:
             yield from self._images_under(subfolder, *_entries(subfolder), above | {real})
 
@@ -114,7 +112,10 @@ def _entries(folder: Path) -> tuple[list[os.DirEntry[str]], list[Path]]:
     try:
         with os.scandir(folder) as entries:
             kept = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _LITTER]
-        kept.sort(key=lambda entry: natural_key(unicodedata.normalize("NFC", entry.name)))
+        if len({os.fsencode(entry.name).translate(_DIGITS_TO_ZERO) for entry in kept}) == 1:
+            kept.sort(key=lambda entry: entry.name)  # padded numbers: the same order, several times as fast
+        else:
+            kept.sort(key=lambda entry: natural_key(unicodedata.normalize("NFC", entry.name)))
         return [entry for entry in kept if not entry.is_dir()], [Path(entry) for entry in kept if entry.is_dir()]
     except OSError as error:
         raise UserError(f"The folder {folder} cannot be read ({error.strerror}). Check the path.") from None
@@ -122,7 +123,7 @@ def _entries(folder: Path) -> tuple[list[os.DirEntry[str]], list[Path]]:
 
 def _subfolders(folder: Folder) -> set[Path]:
     """Those that hold the folder's images, found without listing it again."""
-    parents = {file.path.rpartition(os.sep)[0] for file in folder.files}
+    parents = {file.rpartition(os.sep)[0] for file in folder.files}
     return {Path(parent) for parent in parents} - {folder.path}
 
 
@@ -143,4 +144,5 @@ def _stamp(file: os.DirEntry[str]) -> str:
         status = file.stat()
     except OSError as error:
         raise UserError(f"{file.path} cannot be read ({error.strerror}). Restore or delete it.") from None
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"  # ctime, as copying can preserve mtime
+    # ctime too, because copying can preserve mtime.
+    return f"{file.path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"
