@@ -58,6 +58,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY",
         help="a setting to plot the metric against, such as regime.lr; may be repeated (default: swept numbers)",
     )
-    add("--panels", type=int, default=8, metavar="N", help="the most panels in a figure (default: 8)")
+    add("--panels", type=int, default=4, metavar="N", help="the most panels in a figure (default: 4)")
     add("--no-plots", action="store_true", help="write the tables only")
     return parser

@@ -1,8 +1,10 @@
 """Figures of accuracy: the heat map of R, the average along the stream, forgetting curves and the frontier."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import matplotlib as mpl
@@ -14,12 +16,23 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
 from cl_runner.results.plot_data import Band, pool, read_matrix
-from cl_runner.results.style import COLOURS, Look, Sheet, count_on, draw_band, log_if_wide, look, paper_style, save
-from cl_runner.results.summary import Group
+from cl_runner.results.style import (
+    COLOURS,
+    Look,
+    Sheet,
+    count_on,
+    draw_band,
+    family_looks,
+    log_if_wide,
+    paper_style,
+    save,
+)
+from cl_runner.results.summary import Group, split
 
 Looks = Mapping[Group, Look]
 
-_MOST_NUMBERS = 130  # in the cells of one figure: each is slow to draw
+_MOST_NUMBERS = 60  # in the cells of one figure: each is slow to draw
+_MOST_CURVES = 20  # in one panel
 
 
 def heat_map(run_folder: str | os.PathLike[str]) -> list[Path]:
@@ -47,7 +60,8 @@ def legend_of(looks: Looks) -> list[tuple[str, Look]]:
 
 def heat_maps(matrices: Sequence[tuple[str, np.ndarray]], quantity: str) -> Figure:
     side = 2.9 if len(matrices) == 1 else 1.9
-    sheet = Sheet([title for title, _ in matrices], (side, side), colour_bar=True)
+    alike = len({matrix.shape for _, matrix in matrices}) == 1
+    sheet = Sheet([title for title, _ in matrices], (side, side), colour_bar=True, shared=alike)
     colours = ScalarMappable(Normalize(0, 100), mpl.colormaps["viridis"].with_extremes(bad="0.9"))
     numbered = sum(matrix.size for _, matrix in matrices) <= _MOST_NUMBERS
     for panel, (_, matrix) in zip(sheet.panels, matrices, strict=True):
@@ -69,7 +83,8 @@ def draw_matrix(
     panel: Axes, matrix: np.ndarray, colours: ScalarMappable, extent: tuple[float, float, float, float] | None = None
 ) -> None:
     low, high = colours.get_clim()
-    panel.imshow(matrix, colours.cmap, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="nearest")
+    image = panel.imshow(matrix, colours.cmap, vmin=low, vmax=high, extent=extent, aspect="auto")
+    image.set(interpolation="nearest", interpolation_stage="rgba")
     panel.spines[:].set_visible(False)
 
 
@@ -84,23 +99,30 @@ def average_accuracy(looks: Looks, quantity: str) -> Figure:
 
 
 def forgetting_curves(curves: Sequence[tuple[str, Band]], quantity: str) -> Figure:
-    """Each experience's accuracy from the start of its training on."""
+    """Each experience's accuracy from the start of its training, or on a long stream, where that clutters, the end."""
     most = max(band.mean.shape[1] for _, band in curves)
     few = most <= len(COLOURS)
     shades = ListedColormap(COLOURS[:most] if few else mpl.colormaps["viridis"](np.linspace(0, 0.92, most)))
     legend = [(f"experience {index + 1}", {"color": COLOURS[index]}) for index in range(most)] if few else []
+    alike = len({band.mean.shape[1] for _, band in curves}) == 1
     size = (3.6, 2.5) if len(curves) == 1 else (2.1, 1.6)
-    sheet = Sheet([title for title, _ in curves], size, legend=legend, colour_bar=not few)
+    sheet = Sheet([title for title, _ in curves], size, legend=legend, colour_bar=not few, shared=alike)
     for panel, (_, (x, mean, deviation)) in zip(sheet.panels, curves, strict=True):
         experiences = mean.shape[1]
-        lines = [np.column_stack([x, mean[:, index]])[x >= index] for index in range(experiences)]
-        width = 1.3 if few else 0.8 if most <= 40 else 0.4
-        panel.add_collection(LineCollection(lines, colors=shades(np.arange(experiences)), linewidths=width))
+        chosen = np.arange(0, experiences, math.ceil(experiences / _MOST_CURVES))
+        lines = [np.column_stack([x, mean[:, index]])[x >= (index if few else index + 1)] for index in chosen]
+        panel.add_collection(LineCollection(lines, colors=shades(chosen), linewidths=1.3 if few else 0.9))
+        if not few:
+            starts = np.array([line[0] if len(line) else (np.nan, np.nan) for line in lines])
+            panel.scatter(starts[:, 0], starts[:, 1], s=6, c=shades(chosen), linewidths=0, clip_on=False, zorder=3)
         if few and np.isfinite(deviation).any():
             for index, (low, high) in enumerate(zip((mean - deviation).T, (mean + deviation).T, strict=True)):
                 panel.fill_between(x, low, high, where=x >= index, color=COLOURS[index], alpha=0.15, linewidth=0)
-        panel.set(xlim=(0, experiences), ylim=(-2, 102))
+        panel.set_xlim(0, experiences)
         count_on(panel.xaxis)
+    lowest = min(100, *(panel.dataLim.y0 for panel in sheet.panels))
+    for panel in sheet.panels:
+        panel.set_ylim(max(lowest, 0) - 3, 101)
     sheet.label_edges("experiences trained", f"{quantity} (%)")
     if not few:
         sheet.add_colour_bar(ScalarMappable(Normalize(0.5, most + 0.5), shades), "tested on experience", whole=True)
@@ -127,7 +149,9 @@ def frontier(curves: Mapping[Group, Band], looks: Looks) -> Figure:
 
 
 def looks_of(groups: Iterable[Group]) -> Looks:
-    return {group: look(index) for index, group in enumerate(groups)}
+    methods = split(groups, lambda group: group.method)
+    looks = family_looks([len(method) for method in methods])
+    return dict(zip(chain(*methods), chain(*looks), strict=True))
 
 
 def _undominated(points: np.ndarray) -> np.ndarray:

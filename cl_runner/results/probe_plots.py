@@ -30,19 +30,20 @@ def hessian(tables: Tables, looks: Looks) -> Figure:
         "true forgetting: the rise in loss",
         "its bound: ½ λmax ‖Δw‖²",
     ]
-    sheet = _sheet(titles, tables, looks)
-    largest, spectrum, forgetting, bound = sheet.panels
+    compared = any(len(table["experience"]) > 1 for seeds in tables.values() for table in seeds)
+    sheet = _sheet(titles if compared else titles[:2], tables, looks)
     drawn: list[list[Band]] = []
     for group, seeds in tables.items():
         first, true, bounds = (_pooled(seeds, "experience", name) for name in ("eigenvalue_1", "forgetting", "bound"))
         drawn.append([first, pool([_spectrum(table) for table in seeds]), true, bounds])
-        for panel, band in zip(sheet.panels, drawn[-1], strict=True):
+        for panel, band in zip(sheet.panels, drawn[-1], strict=False):
             draw_band(panel, *band, looks[group])
-    for panel, sources in ((largest, [0]), (spectrum, [1]), (forgetting, [2, 3]), (bound, [2, 3])):
+    # Forgetting and its bound share a scale, so that the gap between them shows.
+    for panel, sources in zip(sheet.panels, ([0], [1], [2, 3], [2, 3]), strict=False):
         log_if_wide(panel, "y", np.concatenate([bands[source].mean for bands in drawn for source in sources]))
-        panel.set_xlabel("rank" if panel is spectrum else "experience")
-    limits = (*forgetting.get_ylim(), *bound.get_ylim())
-    for panel in (forgetting, bound):
+        panel.set_xlabel("rank" if sources == [1] else "experience")
+    limits = [limit for panel in sheet.panels[2:] for limit in panel.get_ylim()]
+    for panel in sheet.panels[2:]:
         panel.set_ylim(min(limits), max(limits))
     return sheet.figure
 
@@ -133,8 +134,8 @@ def _similarity_matrices(seeds: Sequence[Similarities]) -> list[tuple[int, list[
     """Means over seeds, matched by class label since the class order may follow the seed."""
     pairs: dict[tuple[int, str, str], list[float]] = defaultdict(list)
     for seed in seeds:
-        for pair, similarity in seed.items():
-            pairs[pair].append(similarity)
+        for (after, a, b), similarity in seed.items():
+            pairs[after, min(a, b), max(a, b)].append(similarity)
     classes = sorted({label for _, *labels in pairs for label in labels}, key=lambda label: (sort_key(label), label))
     place = {label: index for index, label in enumerate(classes)}
     matrices = {after: np.full((len(classes),) * 2, np.nan) for after in sorted({after for after, _, _ in pairs})}

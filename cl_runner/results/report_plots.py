@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from cl_runner.results import plots, probe_plots
 from cl_runner.results.loading import Columns, read_columns
 from cl_runner.results.plot_data import Band, pool, read_curve, read_each, read_matrix, read_rows, read_similarities
-from cl_runner.results.style import MAX_LINES, paper_style, save
+from cl_runner.results.style import line_limit, paper_style, save
 from cl_runner.results.summary import Group, representatives
 from cl_runner.results.sweep_plots import metric_against, swept_numbers
 
@@ -51,7 +51,7 @@ class Gallery:
         self._panels = panels
         self._notes = notes
         self._quantity = plots.accuracy_name(group.settings["score"] for group in groups)
-        self._looks = plots.looks_of(self._at_most(groups, MAX_LINES))  # a setting looks the same in every figure
+        self._looks = plots.looks_of(self._as_lines(groups))  # a setting looks the same in every figure
         self._curves: dict[Group, Band | None] = {}
 
     def figures(self) -> Figures:
@@ -62,7 +62,8 @@ class Gallery:
 
     def swept(self, groups: Sequence[Group], metric: str, against: Sequence[str]) -> Figures:
         keys = list(against) or swept_numbers(groups)
-        limit = len(against) or max(1, self._panels // 2)
+        crowded = line_limit(len(groups)) < len(groups)  # then each plot is slow, and shows only a sample
+        limit = len(against) or (1 if crowded else max(1, self._panels // 3))
         if keys[limit:]:
             self._notes.append(f"`cl-report --against KEY` also plots {metric} against {', '.join(keys[limit:])}.")
         for key in keys[:limit]:
@@ -88,7 +89,7 @@ class Gallery:
 
     def _from_probes(self) -> Figures:
         for stem, (draw, columns) in _PROBES.items():
-            having = self._at_most(_having(self._groups, f"{stem}.csv"), MAX_LINES)
+            having = self._as_lines(_having(self._groups, f"{stem}.csv"))
             tables = self._read(having, f"{stem}.csv", _reader(columns))
             # With one experience there is nothing to interfere with, and the probe's file has no rows.
             tables = {
@@ -122,9 +123,13 @@ class Gallery:
     def _read(self, groups: Sequence[Group], name: str, read: Callable[[Path], T]) -> dict[Group, list[T]]:
         return {group: seeds for group in groups if (seeds := read_each(group, name, read, self._notes))}
 
-    def _at_most(self, groups: Sequence[Group], limit: int) -> list[Group]:
+    def _as_lines(self, groups: Sequence[Group]) -> list[Group]:
+        return self._at_most(groups, line_limit(len(groups)), cure="`cl-report --best` narrows them")
+
+    def _at_most(
+        self, groups: Sequence[Group], limit: int, cure: str = "`cl-report --panels N` shows more"
+    ) -> list[Group]:
         if len(groups) > limit:
-            cure = "`cl-report --best` narrows them" if limit == MAX_LINES else "`cl-report --panels N` shows more"
             note = f"Some plots show {limit} of {len(groups)} settings; {cure}."
             if note not in self._notes:
                 self._notes.append(note)

@@ -26,7 +26,8 @@ from cl_runner.results.formats import one_line
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 _MARKERS = ("o", "s", "^", "D", "v", "P")
-MAX_LINES = 30
+_MAX_LINES = 30
+_SAMPLED_LINES = 14  # where a figure cannot show every line anyway, fewer are easier to read
 Look = dict[str, Any]  # the properties of a line
 
 _RC: Any = {
@@ -80,12 +81,19 @@ class Sheet:
         colour_bar: bool = False,
         gap: tuple[float, float] = (0.45, 0.3),
         margin: float = 0.0,
+        shared: bool = False,
     ) -> None:
-        """`gap` lies between panels, across and down; `margin` is extra room for long tick labels."""
+        """`gap` lies between panels, across and down; `margin` is extra room for long tick labels.
+
+        Panels with `shared` scales have ticks only at the sheet's edges, and sit closer together.
+        """
         width, height = size
         count = len(titles)
         self._columns = columns or (count if count <= 3 else 2 if count == 4 else 3 if count in (5, 6, 9) else 4)
         rows = math.ceil(count / self._columns)
+        self._shared = shared
+        if shared:
+            gap = (0.2, gap[1] if count % self._columns else 0.05)
         titles = [_wrapped(title, int(width * 17.5)) for title in titles]
         top = 0.1 + _TEXT_LINE * max(len(title.splitlines()) for title in titles)
         left, bottom = _LEFT + margin, _BOTTOM + margin
@@ -105,7 +113,10 @@ class Sheet:
             panel = self._add(left + column * across, total - top - height - row * down, width, height)
             panel.set_title(title)
             panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-            panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            # Fixed places spare measuring the tick labels, which is much of the cost of drawing.
+            panel.xaxis.set_label_coords(0.5, -(0.23 + margin) / height)
+            panel.yaxis.set_label_coords(-(0.42 + margin) / width, 0.5)
             self.panels.append(panel)
         if legend:
             # Labels are set afterwards because older matplotlib hides those that start with an underscore.
@@ -118,17 +129,20 @@ class Sheet:
                 text.set_text(label)
 
     def label_edges(self, x: str, y: str) -> None:
-        """Names the axes of the panels at the bottom and on the left."""
-        for panel in self.panels[-self._columns :]:
-            panel.set_xlabel(one_line(x))
-        for panel in self.panels[:: self._columns]:
-            panel.set_ylabel(one_line(y))
+        """Names the axes at the bottom and on the left."""
+        for index, panel in enumerate(self.panels):
+            at_bottom, at_left = index >= len(self.panels) - self._columns, index % self._columns == 0
+            for axis, label, at_edge in ((panel.xaxis, x, at_bottom), (panel.yaxis, y, at_left)):
+                axis.set_label_text(one_line(label) if at_edge else "")
+                axis.set_visible(at_edge or not self._shared)
 
     def add_colour_bar(self, colours: ScalarMappable, label: str, whole: bool = False) -> None:
         bottom, height = self._first_row
         ticks = MaxNLocator(5, integer=whole, steps=[1, 2, 5, 10])
         bar = self.figure.colorbar(colours, cax=self._add(self._right, bottom, 0.1, height), label=label, ticks=ticks)
         bar.ax.spines[:].set_visible(False)
+        bar.ax.xaxis.set_visible(False)
+        bar.ax.yaxis.set_label_coords(4.3, 0.5)
 
     def _add(self, left: float, bottom: float, width: float, height: float) -> Axes:
         across, down = self.figure.get_size_inches()
@@ -137,16 +151,31 @@ class Sheet:
 
 def save(figure: Figure, folder: Path, stem: str) -> list[Path]:
     png, pdf = folder / f"{stem}.png", folder / f"{stem}.pdf"
-    figure.savefig(png, dpi=200, pil_kwargs={"compress_level": 1})
-    figure.savefig(pdf, dpi=200, metadata={"CreationDate": None})  # the same runs give the same bytes
+    figure.savefig(png, dpi=180, pil_kwargs={"compress_level": 1})
+    figure.savefig(pdf, dpi=180, metadata={"CreationDate": None})  # the same runs give the same bytes
     return [png, pdf]
 
 
 def look(index: int) -> Look:
-    """A line's colour, dashes and marker: distinct for MAX_LINES lines, and in greyscale too."""
+    """A line's colour, dashes and marker: distinct for _MAX_LINES lines, and in greyscale too."""
     turn, colour = divmod(index, len(COLOURS))
     marker = _MARKERS[index % len(_MARKERS)]
     return {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)], "marker": marker}
+
+
+def line_limit(count: int) -> int:
+    return count if count <= _MAX_LINES else _SAMPLED_LINES
+
+
+def family_looks(sizes: Sequence[int]) -> list[list[Look]]:
+    """Looks for families of lines. Where lines outnumber colours, a family shares one, if the dashes suffice."""
+    if sum(sizes) > len(COLOURS) >= len(sizes) and max(sizes) <= len(_DASHES):
+        return [
+            [{"color": colour, "linestyle": _DASHES[index], "marker": _MARKERS[index]} for index in range(size)]
+            for colour, size in zip(COLOURS, sizes, strict=False)
+        ]
+    looks = map(look, range(sum(sizes)))
+    return [[next(looks) for _ in range(size)] for size in sizes]
 
 
 def draw_band(panel: Axes, x: np.ndarray, mean: np.ndarray, deviation: np.ndarray, line: Look) -> None:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -44,10 +44,10 @@ class Group:
         value = self.text(key)
         if key in _CHOICES and (value != "none" or key == "regularizer"):
             return value
-        short = key.removeprefix("method.")
         last = key.rpartition(".")[2]
-        ambiguous = sum(other.rpartition(".")[2] == last for other in self.settings if _may_clash(key, other)) > 1
-        return f"{short if ambiguous else last}={value}"
+        shared = sum(other.rpartition(".")[2] == last for other in (*self.settings, "seed")) > 1
+        # A bare `lr` or `batch_size` is always the regime's.
+        return f"{key.removeprefix('method.') if shared and not key.startswith('regime.') else last}={value}"
 
     def text(self, key: str) -> str:
         value = value_text(self.settings.get(key))
@@ -55,9 +55,15 @@ class Group:
 
     def final(self, metric: str) -> tuple[float, float]:
         """Mean and sample deviation of the last row of metrics.csv; NaN where undefined."""
-        values = [run.metrics[metric][-1] if metric in run.metrics else np.nan for run in self.runs]
-        mean, deviation = mean_and_deviation(np.array(values))
-        return float(mean), float(deviation)
+        return self._finals.get(metric, (np.nan, np.nan))
+
+    @cached_property
+    def _finals(self) -> dict[str, tuple[float, float]]:
+        names = [name for name in self.runs[0].metrics if all(name in run.metrics for run in self.runs)]
+        means, deviations = mean_and_deviation(
+            np.array([[run.metrics[name][-1] for name in names] for run in self.runs])
+        )
+        return dict(zip(names, zip(means.tolist(), deviations.tolist(), strict=True), strict=True))
 
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
@@ -159,7 +165,7 @@ def _choose_label_keys(groups: Sequence[Group], keys: Sequence[str]) -> None:
     for namesakes in split(groups, lambda group: group.name):
         for key in keys:
             for peers in split(namesakes, partial(_owner, key=key)):
-                if key not in _DERIVED and len({frozen(peer.settings.get(key)) for peer in peers}) > 1:
+                if key != "score" and len({frozen(peer.settings.get(key)) for peer in peers}) > 1:
                     for peer in peers:
                         peer.label_keys.append(key)
     for lookalikes in split(groups, lambda group: (group.name, *(group.text(key) for key in group.label_keys))):
@@ -170,15 +176,12 @@ def _choose_label_keys(groups: Sequence[Group], keys: Sequence[str]) -> None:
 
 def _owner(group: Group, key: str) -> Hashable:
     """The choice that supplies a key's default. The key needs showing only if it varies under one such choice."""
+    if key == "data_fingerprint":
+        return frozen({key: value for key, value in group.settings.items() if key.startswith(("dataset", "stream"))})
     section, *rest = key.split(".")
     if section in ("method", "probe") and len(rest) > 1:
         return rest[0] in value_text(group.settings.get("regularizer" if section == "method" else "probe")).split("+")
     return frozen(group.settings.get(section)) if rest else None
-
-
-def _may_clash(key: str, other: str) -> bool:
-    """A bare `batch_size` or `lr` is read as the regime's; a method's keeps its prefix if anything shares its name."""
-    return other == key or not key.startswith("regime.")
 
 
 def _problem(group: Group) -> Hashable:

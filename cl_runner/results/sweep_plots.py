@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cl_runner.results.loading import frozen
-from cl_runner.results.style import MAX_LINES, Look, Sheet, log_if_wide, look
+from cl_runner.results.style import Look, Sheet, line_limit, log_if_wide, look
 from cl_runner.results.summary import Group, in_reading_order, is_fraction, is_number, sort_key, split, value_text
 
 _MOST_TICKS = 8
@@ -29,21 +29,23 @@ def metric_against(groups: Sequence[Group], metric: str, key: str, notes: list[s
     if not groups:
         return None
     series, labels, joined = _series(groups, key)
-    if len(series) > MAX_LINES:
-        notes.append(f"The plot of {metric} against {key} shows the first {MAX_LINES} of {len(series)} lines.")
+    if (limit := line_limit(len(series))) < len(series):
+        notes.append(f"The plot of {metric} against {key} shows {limit} of {len(series)} lines.")
+        chosen = np.linspace(0, len(series) - 1, limit).round().astype(int)
+        series, labels = [series[index] for index in chosen], [labels[index] for index in chosen]
     values = sorted({frozen(group.settings[key]): group.settings[key] for group in groups}.values(), key=sort_key)
     numeric = all(map(is_number, values))
     names = [value_text(value) for value in values]
     points_only: Look = {} if joined and numeric else {"linestyle": "none"}
     looks = [look(index) | points_only for index in range(len(series))]
-    legend = list(zip(labels, looks, strict=True))[:MAX_LINES] if len(series) > 1 else []
+    legend = list(zip(labels, looks, strict=True)) if len(series) > 1 else []
     width = 3.6 if numeric else max(3.6, 0.065 * len(names) * (2 + max(map(len, names))))
     sheet = Sheet(["" if legend else labels[0]], (min(width, 20), 2.5), legend=legend)
     (panel,) = sheet.panels
     scale = 100 if is_fraction(metric) else 1
-    for index, members in enumerate(series[:MAX_LINES]):
+    for index, members in enumerate(series):
         members.sort(key=lambda group: sort_key(group.settings[key]))
-        dodge = 0.5 * ((index + 0.5) / min(len(series), MAX_LINES) - 0.5)
+        dodge = 0.5 * ((index + 0.5) / len(series) - 0.5)
         x = [group.settings[key] if numeric else values.index(group.settings[key]) + dodge for group in members]
         mean, deviation = scale * np.array([group.final(metric) for group in members]).T
         panel.plot(x, mean, **looks[index])
@@ -56,7 +58,7 @@ def metric_against(groups: Sequence[Group], metric: str, key: str, notes: list[s
     else:
         panel.set_xticks(range(len(names)), names)
         panel.set_xlim(-0.5, len(names) - 0.5)
-    sheet.label_edges(key, f"final {metric} (%)" if is_fraction(metric) else f"final {metric}")
+    sheet.label_edges(key, f"{metric} at the end" + (" (%)" if is_fraction(metric) else ""))
     return sheet.figure
 
 

@@ -1,0 +1,62 @@
+"""Writes run folders without training anything."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+
+DEFAULTS = {
+    "dataset": "mnist",
+    "stream": "split",
+    "stream.scenario": "class",
+    "model": "mlp",
+    "model.hidden": [100, 100],
+    "regime": "sgd",
+    "regime.lr": 0.1,
+    "regime.batch_size": 10,
+    "regularizer": "none",
+    "objective": "classification",
+    "probe": "none",
+}
+R = np.array([[0.1, 0.1, 0.1], [0.9, 0.1, 0.1], [0.95, 0.8, 0.1], [0.6, 0.7, 0.85]])
+
+
+def write_csv(path: Path, header, rows) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(header.split(",") if isinstance(header, str) else header)
+        writer.writerows(["" if cell is None or cell != cell else cell for cell in row] for row in rows)
+
+
+def write_run(folder: Path, settings=None, *, seed=0, matrix=R, val_acc=None, **record) -> Path:
+    folder.mkdir(parents=True)
+    count = matrix.shape[1]
+    record = {
+        "format": 1,
+        "status": "finished",
+        "name": None,
+        "error": None,
+        "settings": DEFAULTS | {"seed": seed} | (settings or {}),
+        "data_fingerprint": "aaaaaaaaaaaa",
+        "experiences": count,
+        "score": "accuracy",
+    } | record
+    (folder / "run.json").write_text(json.dumps(record))
+    write_csv(
+        folder / "R.csv",
+        ["after", *(f"exp_{index + 1}" for index in range(count))],
+        [[after, *row] for after, row in enumerate(matrix.tolist())],
+    )
+    learnt = np.diag(matrix[1:])
+    rows = [
+        [after, matrix[after, :after].mean(), (matrix[after] - learnt)[: after - 1].mean() if after > 1 else None]
+        + ([] if val_acc is None else [val_acc])
+        for after in range(1, count + 1)
+    ]
+    write_csv(folder / "metrics.csv", "after,acc,bwt" + ("" if val_acc is None else ",val_acc"), rows)
+    return folder
+
+
+def flat(accuracy: float, experiences: int = 3) -> np.ndarray:
+    return np.full((experiences + 1, experiences), accuracy)
