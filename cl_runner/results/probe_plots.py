@@ -108,7 +108,8 @@ def drift(runs: Sequence[tuple[str, Columns, Columns]]) -> Figure:
     for panel, (_, train, firings) in zip(sheet.panels, runs, strict=True):
         ends = train["step"][:-1][np.diff(train["experience"]) != 0]
         panel.vlines(ends, 0, 1, transform=panel.get_xaxis_transform(), zorder=0, **boundary)
-        panel.plot(train["step"], train["loss"], **loss)
+        logged = np.isfinite(train["loss"])  # an empty cell would break the line
+        panel.plot(train["step"][logged], train["loss"][logged], **loss)
         panel.plot(firings["step"], firings["loss"], **firing)
     sheet.label_edges("step", "loss")
     return sheet.figure

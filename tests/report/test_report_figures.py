@@ -129,7 +129,7 @@ def test_probes_and_drift(tmp_path, draw):
                 "after,class_a,class_b,similarity",
                 [[0, "NA", "$x", 0.8], [2, *["NA", "$x"][:: 1 - 2 * seed], 0.2 + seed / 5]],
             ),
-            "train": ("experience,step,loss", [[1, 10, 0.5], [2, 20, 2.0]]),
+            "train": ("experience,step,loss", [[1, 10, 0.5], [1, 10, None], [2, 20, 2.0]]),
             "drift": ("experience,step,loss,lr", [[2, 12, 2.5, 0.1]]),
         }
         for stem, (header, rows) in files.items():

@@ -5,6 +5,7 @@ import pytest
 from synthetic_runs import flat, write_run
 
 from cl_runner.errors import UserError
+from cl_runner.results.folder import FORMAT
 from cl_runner.results.loading import find_runs, load_runs, read_columns
 
 
@@ -68,6 +69,10 @@ def test_a_damaged_run_is_named(tmp_path, name, contents, reason):
     ((folder, said),) = find_runs([tmp_path]).left_out
     assert folder.name == "bad"
     assert said.startswith("damaged") and reason in said
+
+
+def test_the_format_that_runs_are_written_in_is_read(tmp_path):
+    assert len(find_runs([write_run(tmp_path / "run", format=FORMAT)]).runs) == 1
 
 
 def test_a_run_reached_twice_counts_once(tmp_path):
