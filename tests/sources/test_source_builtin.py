@@ -100,7 +100,7 @@ def test_digits_are_those_of_scikit_learn():
 
 
 def test_real_mnist(monkeypatch):
-    if not os.environ.get("CL_RUNNER_DATA"):
+    if not os.environ.get("CL_RUNNER_DATA") or not (builtin.default_data_dir() / "MNIST").is_dir():
         pytest.skip("needs MNIST in $CL_RUNNER_DATA")
     monkeypatch.setattr(builtin, "MNIST", dataclasses.replace(builtin.MNIST, mirrors=("file:///absent/",)))
     data = builtin.mnist()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -136,8 +137,10 @@ def _read_with(columns: _Columns, mark: Mark) -> Examples | _Cell:
     table, features = columns.table, columns.features
     blocks: list[np.ndarray] = []
     names: dict[int, list[str]] = {index: [] for index in (columns.label, columns.group) if index is not None}
+    pick = operator.itemgetter(*features)  # gives a bare cell for one feature, and a tuple for more
     for rows in _batches(columns):
-        cells = [row[index] for _, row in rows for index in features]
+        picked = [pick(row) for _, row in rows]
+        cells = picked if len(features) == 1 else list(itertools.chain.from_iterable(picked))
         values = parse_numbers(cells, mark)
         if (wrong := np.flatnonzero(np.isnan(values))).size:
             row_index, feature = divmod(int(wrong[0]), len(features))

@@ -33,7 +33,9 @@ _INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\u200b\ufeff"))
 
 def clean(cell: str) -> str:
     """The text as a person sees it."""
-    return unicodedata.normalize("NFC", cell).translate(_INVISIBLE).strip()
+    if not (cell.isascii() and cell.isprintable()):
+        cell = unicodedata.normalize("NFC", cell).translate(_INVISIBLE)
+    return cell.strip()
 
 
 def column_key(name: object) -> str:
@@ -60,7 +62,7 @@ class Table:
             try:
                 for row in reader:
                     if self._holds_data(row):
-                        if len(row) < width or any(map(clean, row[width:])):
+                        if len(row) < width or (len(row) > width and any(map(clean, row[width:]))):
                             raise self._wrong_width(number, row, width)
                         yield number, row
                     number = self.header_line + reader.line_num + 1
