@@ -108,7 +108,8 @@ def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], pr
     """Check the names, types and ranges of keyword arguments without calling the target."""
     parameters = inspect.signature(target).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    hints = _hints(target.__init__ if inspect.isclass(target) else target)
+    called = target.func if isinstance(target, functools.partial) else target
+    hints = _hints(called.__init__ if inspect.isclass(called) else called)
     for name, value in arguments.items():
         if name not in parameters and not takes_any:
             raise UserError(f"There is no setting {prefix}{name}. {suggestion(name, parameters)}")
@@ -132,5 +133,5 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
     try:
         return get_type_hints(function, include_extras=True)
-    except NameError:  # annotations that name something imported only for a type checker
+    except (NameError, TypeError):  # annotations meant only for a type checker, or a callable that has none
         return {}

@@ -1,0 +1,32 @@
+"""How the commands start and end: one message for a mistake, and no traceback."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from typing import NoReturn
+
+from cl_runner.errors import Interrupted, UserError
+from cl_runner.interrupts import interruptible
+
+
+def plain_warnings() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+
+
+def run_command(command: Callable[[], int]) -> NoReturn:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would fight PyTorch's
+    plain_warnings()
+    try:
+        with interruptible():
+            status = command()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = 1
+    except Interrupted as interruption:
+        name = signal.Signals(interruption.signal_number).name
+        cure = " ".join(getattr(interruption, "__notes__", []))
+        print(f"Interrupted by {name}. Finished work is whole. {cure}".rstrip(), file=sys.stderr)
+        status = 128 + interruption.signal_number
+    sys.exit(status)

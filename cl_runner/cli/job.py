@@ -1,0 +1,114 @@
+"""One run: a resolved config and its folder."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from cl_runner.checks import Count, check
+from cl_runner.cli.building import build_setup, load_dataset
+from cl_runner.cli.composing import OUT, Config
+from cl_runner.progress import Progress
+from cl_runner.results.folder import RunFolder
+from cl_runner.results.settings import settings_of
+
+if TYPE_CHECKING:
+    from cl_runner.setup import Setup
+
+UNCHANGING = ("digits", "mnist", "fashion_mnist", "cifar10", "cifar100")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass
+class Job:
+    config: Config
+    path: Path
+    import_paths: list[str]  # where the user's own modules are
+    default_threads: int | None = None  # None is PyTorch's choice
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return settings_of(self.config)
+
+    @property
+    def label(self) -> str | None:
+        return None if self.config["name"] is None else str(self.config["name"])
+
+    def is_finished(self) -> bool:
+        """Whether the folder holds this run's results. It refuses one with other settings or other data."""
+        folder = RunFolder(self.path)
+        folder.require_free_or_same(self.settings)
+        info = folder.info()
+        if info.get("status") != "finished":
+            return False
+        self._extend_import_path()
+        if info.get("inputs_fingerprint"):
+            setup = self.setup()
+            folder.require_free_or_same(
+                self.settings, **setup.fingerprints(setup.experiment(load_dataset(self.config)))
+            )
+        elif self.settings["dataset"] not in UNCHANGING:
+            folder.require_free_or_same(self.settings, data_fingerprint=load_dataset(self.config).fingerprint)
+        return True
+
+    def setup(self) -> "Setup":
+        check("threads", self.config["threads"], Count | None)
+        self._extend_import_path()
+        with _long_imports():
+            return build_setup(_placed(self.config, str(self.path)), self.path)
+
+    def run(self, progress: Progress) -> None:
+        """Train, or resume. The caller holds the folder's lock."""
+        setup, folder = self.setup(), RunFolder(self.path)
+
+        import torch
+
+        from cl_runner.persistence import run_in_folder
+
+        # Sums depend on the number of threads, so a resumed run keeps its own.
+        usual = torch.get_num_threads()
+        torch.set_num_threads(self.config["threads"] or folder.info().get("threads") or self.default_threads or usual)
+        try:
+            experiment = setup.experiment(load_dataset(self.config))
+            experiment.progress = progress
+            fingerprints = setup.fingerprints(experiment)
+            folder.require_free_or_same(self.settings, **fingerprints)
+            config = yaml.safe_dump(_placed(self.config | {"out": OUT}, str(self.path)), sort_keys=False)
+            run_in_folder(experiment, folder, {"name": self.label, "settings": self.settings, **fingerprints}, config)
+        finally:
+            torch.set_num_threads(usual)
+
+    def _extend_import_path(self) -> None:
+        sys.path += [path for path in self.import_paths if path not in sys.path]
+
+
+def _placed(value: Any, folder: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _placed(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_placed(item, folder) for item in value]
+    return value.replace(OUT, folder) if isinstance(value, str) else value
+
+
+@contextmanager
+def _long_imports() -> Iterator[None]:
+    """Lightning's import makes millions of lasting objects. Not scanning them saves seconds, now and at exit."""
+    if "pytorch_lightning" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,146 @@
+"""Hands jobs to a Hydra launcher. A job reports through its folder, so every launcher is watched alike."""
+
+import copy
+import gc
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from cl_runner.cli.console import plain_warnings
+from cl_runner.cli.job import Job, cores
+from cl_runner.errors import UserError, message_of
+from cl_runner.interrupts import interruptible
+from cl_runner.progress import Progress
+from cl_runner.results.folder import RunFolder, locked
+
+LOCK_PATIENCE = 10.0  # seconds for the worker of a killed sweep to notice and go
+
+
+def run_job(job: Job) -> str | None:
+    """Run a sweep's job. A failure is recorded in its folder and returned, not raised."""
+    try:
+        with interruptible(), locked(job.path, LOCK_PATIENCE):
+            if job.is_finished():  # a requeued job may have finished already
+                return None
+            try:
+                job.run(Progress(quiet=True))
+            except Exception as error:
+                RunFolder(job.path).record_failure(error, name=job.label, settings=job.settings)
+                raise
+    except Exception as error:
+        return message_of(error)
+    finally:
+        gc.collect()  # a run's objects refer to each other; without this, memory climbs from job to job
+    return None
+
+
+def _task(config: DictConfig) -> str | None:
+    plain_warnings()
+    sent = json.loads(bytes.fromhex(config.job))
+    if sent["parent"] == os.getppid() and not any(t.name == "orphan watch" for t in threading.enumerate()):
+        threading.Thread(target=_end_with_parent, args=[sent["parent"]], name="orphan watch", daemon=True).start()
+    return run_job(Job(sent["config"], Path(sent["path"]), sent["import_paths"], sent["threads"]))
+
+
+def _end_with_parent(parent: int) -> None:
+    """A worker that outlived a killed sweep would hold its folder against the next one."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+class _ReadyJobs:
+    """Stands in for Hydra's config loader. Jobs travel composed, so editing a YAML cannot change a queued one."""
+
+    def load_sweep_config(self, master: DictConfig, overrides: Sequence[str]) -> DictConfig:
+        config = copy.deepcopy(master)
+        config.job = overrides[0].removeprefix("job=")
+        return config
+
+
+class Launcher:
+    def __init__(self, config: DictConfig, out: Path) -> None:
+        self.config = OmegaConf.masked_copy(config, ["hydra"])
+        with flag_override(self.config, "struct", False):
+            self.config.job = ""
+        hydra = self.config.hydra
+        hydra.sweep.dir, hydra.sweep.subdir, hydra.output_subdir, hydra.job.chdir = str(out), ".", None, False
+        hydra.overrides.task, hydra.help.template, hydra.hydra_help.template = [], "", ""
+        self.is_joblib = "joblib" in hydra.launcher._target_
+        self.is_local = self.is_joblib or "BasicLauncher" in hydra.launcher._target_
+        self.threads: int | None = hydra.launcher.get("cpus_per_task")
+        if self.is_joblib:
+            hydra.launcher.batch_size = 1
+            workers = hydra.launcher.n_jobs or 1
+            self.threads = max(1, cores() // max(1, workers if workers > 0 else cores() + 1 + workers))
+        elif "LocalLauncher" in hydra.launcher._target_:
+            self.threads = self.threads or 1  # it starts all jobs at once
+
+    def context(self) -> HydraContext:
+        return HydraContext(config_loader=cast(Any, _ReadyJobs()), callbacks=Callbacks(self.config))
+
+    def run(self, jobs: Sequence[Job]) -> dict[Path, str]:
+        """Run the jobs, and return the message of each that failed."""
+        try:
+            results = self._launch(jobs)
+        except Exception as error:
+            if not self.is_joblib or "TerminatedWorker" not in type(error).__name__:
+                cause = message_of(error).strip().splitlines()[0]
+                return self._unfinished(jobs, f"The launcher lost this job, which may still be running ({cause})")
+            return self._after_crash(jobs)
+        return {job.path: result for job, result in zip(jobs, results, strict=True) if result is not None}
+
+    def _launch(self, jobs: Sequence[Job]) -> list[str | None]:
+        plugin = Plugins.instance().instantiate_launcher(self.context(), _task, self.config)
+        parent = os.getpid() if self.is_joblib else None
+        messages = [
+            {"config": job.config, "path": str(job.path), "import_paths": job.import_paths, "threads": self.threads}
+            for job in jobs
+        ]
+        # As hexadecimal, nothing in a job can be mistaken for an interpolation.
+        overrides = [[f"job={json.dumps(message | {'parent': parent}).encode().hex()}"] for message in messages]
+        return [result.return_value for result in plugin.launch(overrides, initial_job_idx=0)]
+
+    def _after_crash(self, jobs: Sequence[Job]) -> dict[Path, str]:
+        """A dead worker takes joblib's whole pool with it. Those that were running try again alone, to find the one."""
+        if len(jobs) == 1:
+            error = UserError("The job's process was killed, or crashed. It may have run out of memory.")
+            jobs[0].path.mkdir(exist_ok=True)
+            RunFolder(jobs[0].path).record_failure(error, name=jobs[0].label, settings=jobs[0].settings)
+            return {jobs[0].path: str(error)}
+        print("A worker was killed. Starting the unfinished jobs again.", file=sys.stderr)
+        open_jobs = [job for job in jobs if status_of(job) != "finished"]
+        suspects = [job for job in open_jobs if status_of(job) == "running"] or open_jobs[:1]
+        failures: dict[Path, str] = {}
+        for group in [*([job] for job in suspects), [job for job in open_jobs if job not in suspects]]:
+            failures |= self.run(group) if group else {}
+        return failures
+
+    def _unfinished(self, jobs: Sequence[Job], message: str) -> dict[Path, str]:
+        return {job.path: message for job in jobs if status_of(job) != "finished"}
+
+
+def status_of(job: Job) -> str | None:
+    with suppress(UserError):
+        return RunFolder(job.path).info().get("status")
+    return None
+
+
+def mark_interrupted(jobs: Sequence[Job]) -> None:
+    """Joblib kills its workers before they can say so themselves."""
+    for job in jobs:
+        if status_of(job) == "running":
+            with suppress(UserError), locked(job.path, 1.0):
+                if status_of(job) == "running":
+                    RunFolder(job.path).update_info(status="interrupted")

@@ -1,0 +1,84 @@
+"""A single run, and what it prints."""
+
+import csv
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from cl_runner.checks import check
+from cl_runner.cli.composing import Composer
+from cl_runner.cli.job import Job
+from cl_runner.errors import Interrupted, UserError
+from cl_runner.progress import Progress
+from cl_runner.results.folder import RunFolder, locked, new_folder, writing_to
+from cl_runner.results.formats import aligned
+
+
+def import_paths(composer: Composer) -> list[str]:
+    return [str(path) for path in (Path.cwd(), *composer.user_dirs, *(folder.parent for folder in composer.user_dirs))]
+
+
+@contextmanager
+def output_folder(out: Any) -> Iterator[Path]:
+    """The folder to write to. If it is new and a mistake leaves it empty, it is removed."""
+    check("out", out, Path | int | None)
+    path = new_folder() if out is None else Path(str(out)).expanduser()
+    if path.is_file():
+        raise UserError(f"out={path} is a file. Give a folder.")
+    is_new = out is None or not path.exists()
+    try:
+        yield path
+    except Interrupted as interruption:
+        interruption.add_note(f"To resume, repeat the command with out={path}")
+        raise
+    except UserError as error:
+        with suppress(OSError):
+            if is_new and "Another process" not in str(error) and {file.name for file in path.iterdir()} <= {".lock"}:
+                shutil.rmtree(path)
+        raise
+
+
+def run_single(composer: Composer, overrides: Sequence[Override]) -> int:
+    config = composer.compose(overrides, warn=True)
+    with output_folder(config["out"]) as path:
+        job = Job(config, path, import_paths(composer))
+        if job.is_finished():
+            print(f"{path} already holds this run, finished.")
+        else:
+            with locked(path):
+                job.run(Progress())
+        print(f"\n{results_text(path)}\n\nResults are in {path}", flush=True)
+        if not (path / "R.pdf").exists():
+            from cl_runner.results.plots import heat_map
+
+            with writing_to(path / "R.png"):
+                heat_map(path)
+    return 0
+
+
+def results_text(path: Path) -> str:
+    info = RunFolder(path).info()
+    score = {"knn": "kNN accuracy", "linear": "linear-probe accuracy"}.get(info["score"], "test accuracy")
+    titles = {
+        "R": f"R: {score} on each experience, {info['settings'].get('stream.scenario')} scenario",
+        "R_task": "R_task: the same run, choosing only among each experience's own classes",
+        "metrics": "Metrics",
+    }
+    files = {title: path / f"{name}.csv" for name, title in titles.items()}
+    return "\n\n".join(f"{title}\n{_table(file)}" for title, file in files.items() if file.exists())
+
+
+def _table(file: Path) -> str:
+    """Long and wide tables lose their middle."""
+    header, *rows = csv.reader(file.read_text().splitlines())
+    rows = [[row[0], *(f"{float(cell):.3f}" if cell else "" for cell in row[1:])] for row in rows]
+    if len(rows) > 25:
+        rows = [*rows[:5], ["..."] * len(header), *rows[-5:]]
+    half = max(2, (shutil.get_terminal_size((180, 24)).columns - 14) // 16)
+    if header[1] == "exp_1" and len(header) > 2 * half + 2:
+        header, *rows = ([*row[: half + 1], "...", *row[-half:]] for row in (header, *rows))
+    return aligned(header, rows)

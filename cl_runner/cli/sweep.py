@@ -1,0 +1,146 @@
+"""A multirun: each distinct job once, whatever is finished skipped, and no failure hidden."""
+
+import json
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig
+
+from cl_runner.cli.composing import Composer
+from cl_runner.cli.job import Job
+from cl_runner.cli.launching import Launcher, mark_interrupted, status_of
+from cl_runner.cli.single import import_paths, output_folder
+from cl_runner.cli.study import take
+from cl_runner.errors import Interrupted, UserError
+from cl_runner.progress import Progress
+from cl_runner.results.folder import RunFolder, locked
+from cl_runner.results.settings import folder_label, settings_hash
+
+
+class Sweep:
+    def __init__(self, composer: Composer, hydra_config: DictConfig, out: Path) -> None:
+        self.composer, self.out, self.launcher = composer, out, Launcher(hydra_config, out)
+        self.jobs: dict[str, Job] = {}  # this command's, by the hash of their settings
+        self.failures: dict[Path, str] = {}
+
+    def plan(self, combinations: Sequence[Sequence[Override]]) -> list[Job]:
+        """The job for each combination. Equal settings give the same job."""
+        drafts = [Job(self.composer.compose(c), self.out, import_paths(self.composer)) for c in combinations]
+        given = dict.fromkeys(override.key_or_group for combination in combinations for override in combination)
+        varied = [key for key in given if len({json.dumps(job.settings.get(key)) for job in drafts}) > 1]
+        existing = {path.name.rpartition("_")[2]: path for path in self.out.iterdir() if path.is_dir()}
+        jobs = []
+        for job in drafts:
+            key = settings_hash(job.settings)
+            job.path = existing.get(key, self.out / f"{folder_label(job.settings, varied, job.label)}_{key}")
+            jobs.append(self.jobs.setdefault(key, job))
+        return jobs
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        jobs = list({job.path: job for job in jobs}.values())
+        pending = [job for job in jobs if job.path not in self.failures and self._needs_running(job)]
+        skipped = len(jobs) - len(pending) - sum(job.path in self.failures for job in jobs)
+        print(f"{len(jobs)} jobs: {len(pending)} to run, {skipped} skipped as already finished.", flush=True)
+        if not pending:
+            return
+        try:
+            with _watching(pending):
+                self.failures |= self.launcher.run(pending)
+        except Interrupted:
+            if self.launcher.is_local:
+                mark_interrupted(pending)
+            raise
+
+    def _needs_running(self, job: Job) -> bool:
+        folder = RunFolder(job.path)
+        try:
+            if job.is_finished():
+                if job.label not in (None, folder.info().get("name")):
+                    folder.update_info(name=job.label)
+                return False
+            if status_of(job) == "failed":  # so that the old failure is not taken for a new one
+                folder.update_info(status="interrupted")
+        except UserError as error:
+            self.failures[job.path] = str(error)
+            return False
+        return True
+
+    def report(self, best: bool = False) -> None:
+        """Print the table of everything in the folder, and write it with its plots."""
+        if not any(status_of(job) == "finished" for job in self.jobs.values()):
+            return
+        from cl_runner.results.report import write_report
+
+        report = write_report([self.out], self.out, best=best)
+        print(f"\n{report.text}\n")
+        for left_out in report.left_out:
+            if Path(left_out.folder).name not in {path.name for path in self.failures}:
+                print(f"Left out: {left_out}")
+        for note in report.notes:
+            print(f"Note: {note}")
+        print(f"Tables and plots are in {self.out}", flush=True)
+
+    def report_failures(self) -> int:
+        """List the failed jobs by cause, and return the exit status."""
+        by_cause = defaultdict(list)
+        for path, message in self.failures.items():
+            by_cause[message].append(path)
+        if by_cause:
+            print(f"\n{len(self.failures)} of {len(self.jobs)} jobs failed.", file=sys.stderr)
+        for message, paths in by_cause.items():
+            print(f"Error: {message}", file=sys.stderr)
+            for path in paths:
+                print(f"  {path / 'error.txt' if (path / 'error.txt').exists() else path}", file=sys.stderr)
+        return 1 if by_cause else 0
+
+
+@contextmanager
+def open_sweep(composer: Composer, hydra_config: DictConfig, overrides: list[Override]) -> Iterator[Sweep]:
+    """Takes `out` from the overrides, and holds that folder."""
+    outs = take(overrides, "out") or [hydra_config.get("out")]
+    if len(outs) > 1:
+        raise UserError("A sweep has one out=, and makes a folder in it for each job.")
+    with output_folder(None if outs[0] == "None" else outs[0]) as out:
+        if (out / "run.json").exists():
+            raise UserError(f"{out} holds a single run. Give the sweep another out=.")
+        with locked(out):
+            yield Sweep(composer, hydra_config, out)
+
+
+@contextmanager
+def _watching(jobs: Sequence[Job]) -> Iterator[None]:
+    """Show the progress of all jobs together, as their folders report it."""
+    progress, stop, waiting = Progress(), threading.Event(), list(jobs)
+
+    def look() -> None:
+        underway = 0.0
+        for job in [job for job in waiting if job.path.exists()]:
+            with suppress(UserError):
+                info = RunFolder(job.path).info()
+                if info.get("status") in ("finished", "failed"):
+                    waiting.remove(job)
+                    progress.say(f"[{len(jobs) - len(waiting)}/{len(jobs)}] {info['status']}: {job.path.name}")
+                else:
+                    underway += info.get("experiences_done", 0) / info.get("experiences", 1)
+        done = len(jobs) - len(waiting)
+        progress.at(round(1000 * (done + underway)), f"{done}/{len(jobs)} jobs")
+
+    def watch() -> None:
+        while not stop.wait(1.0):
+            look()
+
+    progress.start(1000 * len(jobs))
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        look()
+        progress.close()

@@ -1,0 +1,58 @@
+"""The text of cl-runner --help."""
+
+import textwrap
+from pathlib import Path
+
+from cl_runner.cli.paths import CONF, choices_in
+
+GROUPS = {
+    "dataset": ("where the examples come from", "digits"),
+    "stream": ("how they are cut into experiences", "split"),
+    "model": ("the network", "mlp"),
+    "regime": ("optimizer, learning rate, batch size and length of training", "sgd"),
+    "regularizer": ("the methods: one, or a list; set them with method.NAME.KEY", "none"),
+    "objective": ("what is trained", "classification"),
+    "probe": ("measurements that change no result: one, or a list", "none"),
+    "augment": ("augmentation of the training batches", "none"),
+    "experiment": ("presets of all the above", None),
+    "study": ("rows and grids that run as one sweep; or the path of your own", None),
+}
+
+USAGE = """\
+usage: cl-runner [-m] [--config-dir DIR] [KEY=VALUE ...]
+
+Trains a network on a stream of experiences, and writes the accuracy matrix R and its metrics as CSV.
+
+Examples
+  cl-runner regularizer=gem
+  cl-runner dataset=mnist stream=permuted regularizer=gem method.gem.memory_per_experience=256
+  cl-runner 'regularizer=[lwf,l1]' regime=stable model.activation=lwta probe=hessian
+  cl-runner -m regularizer=none,lwf,derpp,gem seed=0,1,2 out=outputs/study hydra/launcher=joblib
+
+Groups, each with its default first. GROUP=CHOICE chooses, and GROUP.KEY=VALUE sets.
+{groups}
+
+Other keys
+  seed         every random draw follows from it
+  baseline     joint, cumulative, independent or multimodal
+  out          the run's folder; giving the same one again resumes it
+  data_dir     where datasets are kept (default: $CL_RUNNER_DATA, else your cache folder)
+  threads      CPU threads for each run
+  trainer.KEY  handed to Lightning: accelerator, precision, logger, callbacks
+
+Options
+  -m, --multirun     run every combination of comma-separated values, and print their table
+  --config-dir DIR   also look for choices in DIR, such as your own method
+  --cfg job          print every key and its value, and stop
+  --hydra-help       Hydra's other options
+
+cl-report turns run folders into tables and plots. cl-reproduce runs published tables."""
+
+
+def usage(user_folders: list[Path]) -> str:
+    lines = []
+    for group, (meaning, default) in GROUPS.items():
+        choices = sorted(choices_in([CONF, *user_folders], group), key=lambda choice: choice != default)
+        lines.append(f"  {group:<12} {meaning}")
+        lines += textwrap.wrap(", ".join(choices), 110, initial_indent=" " * 17, subsequent_indent=" " * 17)
+    return USAGE.format(groups="\n".join(lines))

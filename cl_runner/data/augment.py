@@ -1,0 +1,94 @@
+"""Augmentation of whole batches, with a separate draw for each example."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_runner.checks import Fraction, Natural, Probability, check_arguments
+
+_RGB_TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
+
+def uniform(count: int, low: float, high: float, generator: torch.Generator) -> Tensor:
+    return low + (high - low) * torch.rand(count, generator=generator)
+
+
+def sometimes(probability: float, changed: Tensor, x: Tensor, generator: torch.Generator) -> Tensor:
+    """Take each example from `changed` with the given probability, else from `x`."""
+    chosen = torch.rand(len(x), generator=generator) < probability
+    return torch.where(chosen.to(x.device).view(-1, 1, 1, 1), changed, x)
+
+
+def shifted_crop(x: Tensor, padding: int, generator: torch.Generator) -> Tensor:
+    """Pad with zeros and cut out a window of the original size."""
+    count, _, height, width = x.shape
+    windows = F.pad(x, [padding] * 4).unfold(2, height, 1).unfold(3, width, 1)
+    top, left = torch.randint(2 * padding + 1, (2, count), generator=generator).to(x.device)
+    return windows[torch.arange(count, device=x.device), :, top, left]
+
+
+def resized_crop(x: Tensor, smallest: float, generator: torch.Generator) -> Tensor:
+    """Enlarge a window of at least `smallest` of the area, with an aspect between 3/4 and 4/3."""
+    side = uniform(len(x), smallest, 1, generator).sqrt()
+    stretch = uniform(len(x), math.log(3 / 4), math.log(4 / 3), generator).exp().sqrt()
+    maps = torch.zeros(len(x), 2, 3)
+    for axis, extent in enumerate([(side * stretch).clamp(max=1), (side / stretch).clamp(max=1)]):
+        maps[:, axis, axis], maps[:, axis, 2] = extent, uniform(len(x), -1, 1, generator) * (1 - extent)
+    grid = F.affine_grid(maps.to(x), list(x.shape), align_corners=False)
+    return F.grid_sample(x, grid.to(x), padding_mode="border", align_corners=False)
+
+
+def flip(x: Tensor, generator: torch.Generator) -> Tensor:
+    return sometimes(0.5, x.flip(3), x, generator)
+
+
+def grey(x: Tensor) -> Tensor:
+    if x.shape[1] != 3:
+        return x.mean(1, keepdim=True)
+    return (x * _RGB_TO_YIQ[0].to(x).view(3, 1, 1)).sum(1, keepdim=True)
+
+
+def colour_jitter(x: Tensor, strength: float, hue: float, generator: torch.Generator) -> Tensor:
+    """Scale brightness, contrast and saturation by 1 ± strength, and turn the hue by ± `hue` of a full circle."""
+    brightness, contrast, saturation = (
+        uniform(3 * len(x), 1 - strength, 1 + strength, generator).to(x).view(3, -1, 1, 1, 1)
+    )
+    x = (x * brightness).clamp_(0, 1)
+    x = torch.lerp(grey(x).mean((2, 3), keepdim=True), x, contrast).clamp_(0, 1)
+    if x.shape[1] != 3:
+        return x
+    # In YIQ, saturation is the length of the colour plane's vector and hue is its angle: one matrix does both.
+    angle = uniform(len(x), -hue, hue, generator) * 2 * math.pi
+    cos, sin = (saturation.flatten().cpu().float() * part for part in (angle.cos(), angle.sin()))
+    turn = torch.eye(3).repeat(len(x), 1, 1)
+    turn[:, 1, 1], turn[:, 1, 2], turn[:, 2, 1], turn[:, 2, 2] = cos, -sin, sin, cos
+    mixing = (_RGB_TO_YIQ.inverse() @ turn.float() @ _RGB_TO_YIQ).to(x)
+    return (mixing @ x.flatten(2)).to(x.dtype).view(x.shape).clamp_(0, 1)
+
+
+@dataclass(kw_only=True)
+class Augmentation:
+    crop: Natural = 0  # the largest shift, in pixels
+    flip: bool = False
+    jitter: Fraction = 0.0
+    hue: Fraction = 0.0
+    jitter_probability: Probability = 0.8
+
+    def __post_init__(self) -> None:
+        check_arguments(type(self), vars(self), "augment.")
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.crop or self.flip or self.jitter or self.hue)
+
+    def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        if self.crop:
+            x = shifted_crop(x, self.crop, generator)
+        if self.flip:
+            x = flip(x, generator)
+        if self.jitter or self.hue:
+            x = sometimes(self.jitter_probability, colour_jitter(x, self.jitter, self.hue, generator), x, generator)
+        return x

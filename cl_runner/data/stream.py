@@ -1,0 +1,143 @@
+"""A stream of experiences, and what every way of cutting one from a dataset shares."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from cl_runner.checks import Count, Fraction, Natural, Probability, check_arguments
+from cl_runner.data.dataset import Dataset, Split
+from cl_runner.data.examples import Examples, Selection
+from cl_runner.data.outputs import Outputs, Scenario, Units
+from cl_runner.data.transforms import Presentation, Rearrangement, Scaling
+from cl_runner.errors import UserError
+from cl_runner.randomness import random_stream
+
+
+@dataclass(frozen=True)
+class Experience:
+    index: int  # from 0; files and messages count from 1
+    train: Examples
+    validation: Examples | None
+    test: Examples
+
+
+@dataclass(frozen=True)
+class Stream:
+    experiences: list[Experience]
+    outputs: Outputs
+    input_shape: tuple[int, ...]
+    fingerprint: str
+    blend: float
+    scaling: Scaling | None
+    description: list[dict[str, Any]]  # for each experience: its classes, their units, its sizes, its angle or group
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a kind of stream decides about one experience."""
+
+    train_rows: Tensor
+    test_rows: Tensor
+    classes: list[int]
+    rearrangement: Rearrangement | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class StreamRecipe(ABC):
+    scenario: Scenario = "domain"
+    samples: Count | None = None
+    test_samples: Count | None = None
+    validation: Fraction = 0.0
+    outputs: Units = "all"
+    blend: Probability = 0.0
+    seed: Natural | None = None
+
+    # Whether a class that comes back in a new guise counts as a new class, in the class scenario.
+    classes_repeat_as_new: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_arguments(type(self), vars(self), "stream.")
+
+    @abstractmethod
+    def parts(self, dataset: Dataset, generator: torch.Generator) -> list[Part]: ...
+
+    def units(self, parts: list[Part]) -> list[list[int]]:
+        """The output unit of each class of each experience."""
+        if self.scenario == "task" or (self.scenario == "class" and self.classes_repeat_as_new):
+            fresh = iter(range(sum(len(part.classes) for part in parts)))
+            return [[next(fresh) for _ in part.classes] for part in parts]
+        unit_of = {c: unit for unit, c in enumerate(sorted({c for part in parts for c in part.classes}))}
+        return [[unit_of[c] for c in part.classes] for part in parts]
+
+    def build(self, dataset: Dataset, seed: int = 0) -> Stream:
+        seed = seed if self.seed is None else self.seed
+        parts = self.parts(dataset, random_stream(seed, "stream"))
+        units = self.units(parts)
+        own = torch.zeros(len(parts), 1 + max(map(max, units)), dtype=torch.bool)
+        held_out = _held_out(dataset.train, self.validation, random_stream(seed, "validation"))
+        experiences, description, scaling = [], [], None
+        for index, part in enumerate(parts):
+            own[index, units[index]] = True
+            unit_of_class = torch.full((len(dataset.classes),), -1)
+            unit_of_class[part.classes] = torch.tensor(units[index])
+            train, validation, test = self._rows(index, part, held_out, random_stream(seed, "samples", index))
+            if index == 0 and dataset.standardize:
+                scaling = Scaling.fitted_to(Selection(dataset.train, train, unit_of_class, 0, Presentation()))
+            shown = (unit_of_class, index, Presentation(part.rearrangement, scaling))
+            experiences.append(
+                Experience(
+                    index,
+                    Selection(dataset.train, train, *shown),
+                    None if validation is None else Selection(dataset.train, validation, *shown),
+                    Selection(dataset.test, test, *shown),
+                )
+            )
+            classes = [dataset.classes[c] for c in part.classes]
+            sizes = {"train": len(train), "validation": 0 if validation is None else len(validation), "test": len(test)}
+            description.append(
+                {"experience": index + 1, "classes": classes, "units": units[index]} | sizes | part.notes
+            )
+        outputs = Outputs(self.scenario, own, self.outputs)
+        shape = tuple(dataset.train.x.shape[1:])
+        return Stream(experiences, outputs, shape, dataset.fingerprint, self.blend, scaling, description)
+
+    def _rows(
+        self, index: int, part: Part, held_out: Tensor | None, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor | None, Tensor]:
+        train, validation, test = part.train_rows, None, part.test_rows
+        if held_out is not None:
+            train, validation = train[~held_out[train]], train[held_out[train]]
+        for name, rows, cure in [
+            ("training", train, "Use fewer experiences, or more data."),
+            ("validation", validation, "Raise stream.validation."),
+            ("test", test, "Use fewer experiences, or a larger test set."),
+        ]:
+            if rows is not None and len(rows) == 0:
+                raise UserError(f"Experience {index + 1} has no {name} examples. {cure}")
+        if self.samples is not None:
+            if self.samples > len(train):
+                raise UserError(
+                    f"stream.samples={self.samples}, but experience {index + 1} has only {len(train)} training "
+                    "examples. Lower it, or give null for all of them."
+                )
+            train = train[torch.randperm(len(train), generator=generator)[: self.samples]]
+        if self.test_samples is not None:
+            test = test[torch.randperm(len(test), generator=generator)[: self.test_samples]]
+        return train, validation, test
+
+
+def _held_out(train: Split, fraction: float, generator: torch.Generator) -> Tensor | None:
+    """One stratified choice for the whole stream, so that no experience trains on another's validation images."""
+    if fraction == 0:
+        return None
+    strata = train.y if train.groups is None else train.y + train.groups * (train.y.max() + 1)
+    shuffled = torch.randperm(len(strata), generator=generator)
+    held_out = torch.zeros(len(strata), dtype=torch.bool)
+    by_stratum = shuffled[strata[shuffled].argsort(stable=True)]
+    for rows in by_stratum.split(strata.unique(return_counts=True)[1].tolist()):
+        held_out[rows[: min(round(fraction * len(rows)), len(rows) - 1)]] = True
+    return held_out

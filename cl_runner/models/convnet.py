@@ -1,0 +1,35 @@
+"""A small convolutional network."""
+
+from collections import OrderedDict
+from typing import Annotated
+
+from torch import nn
+
+from cl_runner.checks import Count, Fraction, Range, checked
+from cl_runner.models.layers import Activation, Norm, activation_layer, dropout_layer, image_channels, norm_layer
+
+
+@checked
+def convnet(
+    input_shape: tuple[int, ...],
+    outputs: int,
+    width: Count = 16,
+    depth: Count = 3,
+    norm: Norm = "group",
+    activation: Activation = "relu",
+    block: Annotated[int, Range(at_least=2)] = 2,
+    dropout: Fraction = 0.0,
+    input_dropout: Fraction = 0.0,
+) -> nn.Module:
+    """Each stage doubles the channels and halves the image. The head reads a 2 × 2 grid of the last stage."""
+    layers = dropout_layer("input_dropout", input_dropout)
+    channels = image_channels("convnet", input_shape)
+    for stage in range(1, depth + 1):
+        nonlinearity, units = activation_layer(activation, width * 2 ** (stage - 1), block)
+        layers[f"conv{stage}"] = nn.Conv2d(channels, units, 3, padding=1, bias=norm == "none")
+        layers[f"norm{stage}"] = norm_layer(norm, units)
+        layers[f"activation{stage}"] = nonlinearity
+        layers[f"pool{stage}"] = nn.AvgPool2d(2, ceil_mode=True) if stage < depth else nn.AdaptiveAvgPool2d(2)
+        channels = width * 2 ** (stage - 1)
+    layers |= {"flatten": nn.Flatten(), **dropout_layer("dropout", dropout), "head": nn.Linear(4 * channels, outputs)}
+    return nn.Sequential(OrderedDict(layers))

@@ -1,0 +1,79 @@
+"""Activations, normalisation and initial weights that the networks share."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.errors import UserError
+
+Activation = Literal["relu", "sigmoid", "tanh", "maxout", "lwta"]
+Norm = Literal["batch", "group", "none"]
+Init = Literal["xavier", "torch", "torch_zero_bias", "kaiming", "truncated_normal"]
+
+
+class LWTA(nn.Module):
+    """Local winner-take-all over blocks of units, or of channels. In a tie, all the largest keep their value."""
+
+    def __init__(self, block: int) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor) -> Tensor:
+        blocks = x.unflatten(1, (-1, self.block))
+        return torch.where(blocks == blocks.detach().amax(2, keepdim=True), blocks, blocks.detach() * 0).flatten(1, 2)
+
+
+class Maxout(nn.Module):
+    """The largest of each block of units, or of channels."""
+
+    def __init__(self, block: int) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (-1, self.block)).amax(2)
+
+
+ACTIVATIONS = (nn.ReLU, nn.Sigmoid, nn.Tanh, nn.LeakyReLU, nn.ReLU6, nn.GELU, nn.SiLU, nn.ELU, LWTA, Maxout)
+
+
+def activation_layer(name: Activation, width: int, block: int) -> tuple[nn.Module, int]:
+    """The layer, and how many inputs it needs for `width` outputs."""
+    if name == "maxout":
+        return Maxout(block), width * block
+    if name == "lwta":
+        if width % block:
+            raise UserError(f"LWTA needs widths that model.block={block} divides, but a layer has {width} units.")
+        return LWTA(block), width
+    return {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}[name](), width
+
+
+def norm_layer(name: Norm, channels: int) -> nn.Module:
+    if name == "group":
+        return nn.GroupNorm(math.gcd(channels, 8), channels)
+    return nn.BatchNorm2d(channels) if name == "batch" else nn.Identity()
+
+
+def dropout_layer(name: str, rate: float) -> dict[str, nn.Module]:
+    """A named layer, or none at rate 0, where it would only cost time."""
+    return {name: nn.Dropout(rate)} if rate else {}
+
+
+def image_channels(model: str, input_shape: tuple[int, ...]) -> int:
+    if len(input_shape) != 3:
+        raise UserError(f"model={model} needs images, but the examples are vectors. Use model=mlp.")
+    return input_shape[0]
+
+
+def initialise(layer: nn.Linear, scheme: Init) -> nn.Linear:
+    if scheme == "xavier":
+        nn.init.xavier_uniform_(layer.weight)
+    elif scheme == "kaiming":
+        nn.init.kaiming_normal_(layer.weight)
+    elif scheme == "truncated_normal":
+        nn.init.trunc_normal_(layer.weight, std=0.1, a=-0.2, b=0.2)
+    if scheme != "torch":
+        nn.init.constant_(layer.bias, 0.1 if scheme == "truncated_normal" else 0.0)
+    return layer

@@ -1,0 +1,34 @@
+"""The multilayer perceptron."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Annotated
+
+from torch import nn
+
+from cl_runner.checks import Count, Fraction, Range, checked
+from cl_runner.models.layers import Activation, Init, activation_layer, dropout_layer, initialise
+
+
+@checked
+def mlp(
+    input_shape: tuple[int, ...],
+    outputs: int,
+    hidden: Sequence[Count] = (100, 100),
+    activation: Activation = "relu",
+    block: Annotated[int, Range(at_least=2)] = 2,
+    init: Init = "xavier",
+    dropout: Fraction = 0.0,
+    input_dropout: Fraction = 0.0,
+) -> nn.Module:
+    layers: dict[str, nn.Module] = {"flatten": nn.Flatten(), **dropout_layer("input_dropout", input_dropout)}
+    inputs = math.prod(input_shape)
+    for depth, width in enumerate(hidden, 1):
+        nonlinearity, units = activation_layer(activation, width, block)
+        layers[f"linear{depth}"] = initialise(nn.Linear(inputs, units), init)
+        layers[f"activation{depth}"] = nonlinearity
+        layers |= dropout_layer(f"dropout{depth}", dropout)
+        inputs = width
+    layers["head"] = initialise(nn.Linear(inputs, outputs), init)
+    return nn.Sequential(OrderedDict(layers))

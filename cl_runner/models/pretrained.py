@@ -1,0 +1,84 @@
+"""Backbones from timm."""
+
+import math
+from collections import OrderedDict
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_runner.checks import Count, Fraction, checked
+from cl_runner.errors import UserError
+from cl_runner.models.layers import dropout_layer, image_channels
+
+
+class Backbone(nn.Module):
+    """Resizes and normalises images in [0, 1] as the timm model expects, and returns its pooled features."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, model: nn.Module, size: int | None, frozen: bool) -> None:
+        from timm.data import resolve_model_data_config
+
+        super().__init__()
+        expected = resolve_model_data_config(model)
+        self.size = (size, size) if size else tuple(expected["input_size"][1:])
+        self.interpolation = "bicubic" if expected["interpolation"] == "bicubic" else "bilinear"
+        self.register_buffer("mean", torch.tensor(expected["mean"]).view(-1, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor(expected["std"]).view(-1, 1, 1), persistent=False)
+        self.model = model.requires_grad_(not frozen)
+        self.frozen = frozen
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)  # frozen includes BatchNorm's statistics
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2:] != self.size:
+            x = F.interpolate(x, self.size, mode=self.interpolation, antialias=x.shape[2] > self.size[0]).clamp(0, 1)
+        x = (x - self.mean) / self.deviation  # a grey channel is broadcast to three
+        if torch.is_grad_enabled() or self.training:
+            return self.model(x)
+        # Evaluation batches are sized for the stored images, which may be far smaller.
+        return torch.cat([self.model(part) for part in x.split(max(1, 2**21 // math.prod(self.size)))])
+
+
+@checked
+def timm_model(
+    input_shape: tuple[int, ...],
+    outputs: int,
+    name: str = "resnet18.a1_in1k",
+    pretrained: bool = True,
+    frozen: bool = False,
+    size: Count | None = None,
+    dropout: Fraction = 0.0,
+    input_dropout: Fraction = 0.0,
+) -> nn.Module:
+    try:
+        import timm
+    except ImportError:
+        raise UserError(
+            "model=timm needs the timm extra. In the project's folder, run: pip install '.[timm]'"
+        ) from None
+    if image_channels("timm", input_shape) not in (1, 3):
+        raise UserError(f"model=timm needs grey or RGB images, but these have {input_shape[0]} channels.")
+    try:
+        model = timm.create_model(name.removeprefix("timm/"), pretrained=pretrained, num_classes=0)
+    except Exception as error:  # timm and the hub's client raise many kinds
+        raise UserError(
+            f"timm could not load model.name={name}: {error}\nCheck the name against timm.list_pretrained(), and that "
+            "huggingface.co can be reached or the model is in its cache."
+        ) from error
+    backbone = Backbone(model, size, frozen).eval()
+    with torch.no_grad():
+        try:
+            features = backbone(torch.zeros(1, *input_shape)).shape[1]
+        except (AssertionError, RuntimeError) as error:
+            raise UserError(f"{name} does not take model.size={size}: {error}\nGive null for its own size.") from error
+    layers = {
+        **dropout_layer("input_dropout", input_dropout),
+        "backbone": backbone,
+        **dropout_layer("dropout", dropout),
+    }
+    return nn.Sequential(OrderedDict(layers, head=nn.Linear(features, outputs))).train()

@@ -1,0 +1,43 @@
+"""Networks with a part of their own for each experience: the independent and multimodal references."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.data.examples import Batch
+from cl_runner.errors import UserError
+
+
+class Routed(nn.Module):
+    """Sends each example through its experience's branch, and then through the shared part."""
+
+    def __init__(self, branches: Sequence[nn.Module], shared: nn.Module) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+        self.shared = shared
+
+    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        present = t.unique().tolist()
+        if len(present) == 1:
+            return self.shared(self.branches[present[0]](x))
+        pieces = [self.branches[index](x[t == index]) for index in present]
+        return self.shared(torch.cat(pieces)[t.argsort(stable=True).argsort()])
+
+
+def forward(network: nn.Module, batch: Batch) -> Tensor:
+    """The raw outputs of any network."""
+    return network(batch.x, batch.t) if isinstance(network, Routed) else network(batch.x)
+
+
+def independent(networks: Sequence[nn.Module]) -> Routed:
+    return Routed(networks, nn.Identity())
+
+
+def multimodal(networks: Sequence[nn.Module]) -> Routed:
+    """Each network gives its input layer, and the first gives all the rest."""
+    stacks = [network for network in networks if isinstance(network, nn.Sequential)]
+    weighted = [index for index, layer in enumerate(stacks[0]) if list(layer.parameters())] if stacks else []
+    if len(weighted) < 2:
+        raise UserError("baseline=multimodal needs an nn.Sequential model with at least one hidden layer.")
+    return Routed([stack[: weighted[0] + 1] for stack in stacks], stacks[0][weighted[0] + 1 :])

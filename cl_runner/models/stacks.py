@@ -1,0 +1,73 @@
+"""Fast paths for plain stacks of linear layers, on inputs that are used again and again."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_runner.models.layers import ACTIVATIONS
+
+SPARSE_BELOW = 0.35  # the share of non-zero inputs under which a sparse product is faster on a CPU; MNIST has 0.19
+
+
+def linear_stack(network: nn.Module) -> list[nn.Module] | None:
+    """The layers from the first linear one on, without dropout, if the network is a plain MLP; else None."""
+    if type(network) is not nn.Sequential or any(m._forward_hooks or m._forward_pre_hooks for m in network.modules()):
+        return None
+    flatten, *layers = [layer for layer in network if type(layer) is not nn.Dropout] or [None]
+    if type(flatten) is not nn.Flatten or (flatten.start_dim, flatten.end_dim) != (1, -1):
+        return None
+    linear = [layer for layer in layers if type(layer) is nn.Linear]
+    others = [layer for layer in layers if type(layer) in ACTIVATIONS and not getattr(layer, "inplace", False)]
+    plain = linear and layers[0] is linear[0] and len(linear) + len(others) == len(layers)
+    shares_weights = len(list(network.parameters())) != sum(len(list(layer.parameters())) for layer in linear)
+    return [layer for layer in layers if layer is not None] if plain and not shares_weights else None
+
+
+class SparseRows:
+    """A matrix in compressed rows. `embedding_bag` multiplies it faster than torch.sparse does."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        values = matrix.contiguous().numpy()
+        present = np.flatnonzero(values != 0)
+        self.values = torch.from_numpy(values.ravel()[present])
+        self.starts = torch.from_numpy(np.searchsorted(present, np.arange(len(values) + 1) * values.shape[1])).int()
+        self.columns = torch.from_numpy(present).remainder_(values.shape[1]).int()
+
+    @staticmethod
+    def suits(matrix: Tensor) -> bool:
+        if not matrix.is_cpu or matrix.dtype != torch.float32 or matrix.shape[1] < 256:
+            return False
+        sample = matrix[:: max(1, len(matrix) // 256)]
+        return int(sample.count_nonzero()) < SPARSE_BELOW * sample.numel()
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return F.embedding_bag(
+            self.columns,
+            dense.detach().contiguous(),
+            self.starts,
+            mode="sum",
+            per_sample_weights=self.values,
+            include_last_offset=True,
+        )
+
+
+@torch.no_grad()
+def first_layer(layer: nn.Module, x: Tensor | SparseRows) -> Tensor:
+    assert isinstance(layer, nn.Linear)
+    if isinstance(x, Tensor):
+        return layer(x)
+    product = x @ layer.weight.t()
+    return product if layer.bias is None else product.add_(layer.bias)
+
+
+def traced(layers: list[nn.Module], x: Tensor | SparseRows) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    """The logits, the inputs of every linear layer but the first, and the outputs of every linear layer."""
+    value = first_layer(layers[0], x).requires_grad_()
+    inputs, outputs = [], [value]
+    for layer in layers[1:]:
+        before, value = value, layer(value)
+        if isinstance(layer, nn.Linear):
+            inputs.append(before.detach())
+            outputs.append(value)
+    return value, inputs, outputs

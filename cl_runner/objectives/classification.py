@@ -1,0 +1,63 @@
+"""Cross-entropy training, scored by accuracy."""
+
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_runner.data.examples import Batch, Examples
+from cl_runner.data.outputs import restrict
+from cl_runner.models.routing import forward
+from cl_runner.models.stacks import SparseRows, first_layer, linear_stack
+from cl_runner.objectives.base import Objective, Scores, score_stream
+
+KEPT_VALUES = 2**27  # evaluation inputs are prepared once and kept, up to this many numbers (512 MB)
+
+
+class Classification(Objective):
+    transient = ("prepared", "room")
+
+    def setup(self) -> None:
+        self.prepared: dict[int, list[Batch] | list[SparseRows]] = {}
+        self.room = KEPT_VALUES
+
+    def loss(self, outputs: Tensor, view: Batch) -> Tensor:
+        allowed = self.learner.outputs.for_training(view.t, self.learner.experience_index)
+        return F.cross_entropy(restrict(outputs, allowed), view.y)
+
+    def evaluate(self, network: nn.Module, learned: int, batch_size: int) -> Scores:
+        def predict(examples: Examples, candidates: list[Tensor | None]) -> list[Tensor]:
+            return [self._logits(network, examples, batch_size)] * len(candidates)
+
+        return score_stream(self.learner.stream, learned, predict)
+
+    def _logits(self, network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
+        stack = linear_stack(network)
+        pieces = []
+        for inputs in self._inputs(examples, batch_size, may_be_sparse=stack is not None):
+            if isinstance(inputs, Batch):
+                pieces.append(forward(network, inputs))
+            else:
+                assert stack is not None
+                value = first_layer(stack[0], inputs)
+                for layer in stack[1:]:
+                    value = layer(value)
+                pieces.append(value)
+        return torch.cat(pieces)
+
+    def _inputs(self, examples: Examples, batch_size: int, may_be_sparse: bool) -> Iterable[Batch | SparseRows]:
+        kept = self.prepared.get(id(examples))
+        if kept is not None and (may_be_sparse or isinstance(kept[0], Batch)):
+            return kept
+        first = self.learner.place(next(examples.batches(256)))
+        batches = map(self.learner.place, examples.batches(batch_size))
+        # The choice rests on the data alone, so that a resumed run makes the same one.
+        sparse = may_be_sparse and SparseRows.suits(first.x.flatten(1))
+        size = len(examples) * (2 * int(first.x.count_nonzero()) if sparse else first.x.numel()) // len(first)
+        if size > self.room:
+            return batches
+        self.room -= size
+        kept = [SparseRows(batch.x.flatten(1)) for batch in batches] if sparse else list(batches)
+        self.prepared[id(examples)] = kept
+        return kept

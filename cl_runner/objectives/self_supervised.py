@@ -1,0 +1,117 @@
+"""What the self-supervised objectives share: two views, a projector, and a probe that scores the encoder."""
+
+from abc import abstractmethod
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.checks import Count, Fraction, Probability, Share, check_arguments
+from cl_runner.data.augment import colour_jitter, flip, grey, resized_crop, sometimes
+from cl_runner.data.examples import Batch, Examples
+from cl_runner.errors import Diverged, UserError
+from cl_runner.models.access import head_of
+from cl_runner.objectives.base import Objective, Scores, score_stream
+from cl_runner.objectives.scoring import LinearProbe, knn_logits
+from cl_runner.randomness import random_stream
+
+
+def projector(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+@dataclass(kw_only=True)
+class Views:
+    smallest_crop: Share = 0.3  # a share of the area
+    flip: bool = True
+    jitter: Fraction = 0.4
+    hue: Fraction = 0.1
+    grey: Probability = 0.2
+
+    def __post_init__(self) -> None:
+        check_arguments(type(self), vars(self), "objective.views.")
+
+    def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
+        x = resized_crop(x, self.smallest_crop, generator)
+        x = flip(x, generator) if self.flip else x
+        x = sometimes(0.8, colour_jitter(x, self.jitter, self.hue, generator), x, generator)
+        return sometimes(self.grey, grey(x), x, generator)
+
+
+@dataclass(kw_only=True)
+class Scoring:
+    classifier: Literal["knn", "linear"] = "knn"
+    neighbours: Count = 20
+    samples: Count | None = None  # labelled training examples from each experience
+
+    def __post_init__(self) -> None:
+        check_arguments(type(self), vars(self), "objective.scoring.")
+
+
+class SelfSupervised(Objective):
+    provides = "embeddings"
+    smallest_batch = 2
+
+    def __init__(self, hidden: int, embedding: int, views: Views | None, scoring: Scoring | None) -> None:
+        super().__init__()
+        self.hidden, self.embedding, self.views, self.scoring = (
+            hidden,
+            embedding,
+            views or Views(),
+            scoring or Scoring(),
+        )
+        self.score = self.scoring.classifier
+
+    def adapt(self, network: nn.Module, input_shape: tuple[int, ...]) -> nn.Module:
+        if len(input_shape) != 3:
+            raise UserError("A self-supervised objective needs images, but the examples are vectors.")
+        head = head_of(network)
+        (name,) = [name for name, layer in network.named_modules() if layer is head]
+        network.set_submodule(name, nn.Identity())
+        return nn.Sequential(
+            OrderedDict(encoder=network, projector=projector(head.in_features, self.hidden, self.embedding))
+        )
+
+    def view(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """All the first views, then all the second. The labels are withheld."""
+        x = self.views(torch.cat([batch.x, batch.x]), generator)
+        return Batch(x, batch.t.new_full((len(x),), -1), batch.t.repeat(2))
+
+    def loss(self, outputs: Tensor, view: Batch) -> Tensor:
+        return self.pair_loss(*outputs.chunk(2))
+
+    @abstractmethod
+    def pair_loss(self, a: Tensor, b: Tensor) -> Tensor: ...
+
+    def distillation(self, predicted: Tensor, old: Tensor) -> Tensor:
+        """CaSSLe's term for one view."""
+        return self.pair_loss(predicted, old)
+
+    def evaluate(self, network: nn.Module, learned: int, batch_size: int) -> Scores:
+        """The classifier has labelled training examples of every experience, so R measures the encoder alone."""
+        learner, encoder = self.learner, network.get_submodule("encoder")
+
+        def features(examples: Examples, positions: Tensor | None = None) -> Tensor:
+            encoded = torch.cat([encoder(learner.place(batch).x) for batch in examples.batches(batch_size, positions)])
+            if not encoded.isfinite().all():
+                raise Diverged("the encoder's features are not finite")
+            return encoded.to(learner.hardware.dtype)
+
+        chosen = [
+            (e.train, e.train.draw(self.scoring.samples, random_stream(learner.seed, "scoring", e.index)))
+            for e in learner.stream.experiences
+        ]
+        known = torch.cat([features(examples, positions) for examples, positions in chosen])
+        labels = torch.cat([examples.labels()[positions] for examples, positions in chosen]).to(learner.device)
+        units = learner.outputs.own.shape[1]
+        linear = LinearProbe(known, labels, units) if self.score == "linear" else None
+
+        def logits(examples: Examples, candidates: list[Tensor | None]) -> list[Tensor]:
+            queries = features(examples)
+            if linear is not None:
+                return [linear(queries)] * len(candidates)
+            return [knn_logits(known, labels, queries, units, self.scoring.neighbours, c) for c in candidates]
+
+        return score_stream(learner.stream, learned, logits)

@@ -1,0 +1,43 @@
+"""Optimizers by name."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, optim
+
+OptimizerName = Literal["sgd", "adam", "adamw", "rmsprop", "lars"]
+
+
+class LARS(optim.SGD):
+    """SGD with each weight matrix's gradient rescaled to a fixed share of that matrix's norm (You et al. 2017)."""
+
+    TRUST = 0.02
+
+    def __init__(self, weights: Iterable[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
+        super().__init__(weights, lr=lr, momentum=momentum)
+        self.decay = weight_decay
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        loss = None if closure is None else closure()
+        with torch.no_grad():
+            for weight in self.param_groups[0]["params"]:
+                if weight.grad is not None and weight.dim() > 1:  # biases and norms take plain SGD steps
+                    size, pull = weight.norm(), weight.grad.norm()
+                    ratio = torch.where(size * pull > 0, self.TRUST * size / (pull + self.decay * size), 1.0)
+                    weight.grad.add_(weight, alpha=self.decay).mul_(ratio)
+        super().step()
+        return loss
+
+
+def make_optimizer(
+    name: OptimizerName, weights: list[Any], lr: float, momentum: float | None = None, weight_decay: float = 0.0
+) -> optim.Optimizer:
+    """A momentum of None is the optimizer's usual one. For Adam it is β₁."""
+    if momentum is None:
+        momentum = 0.0 if name in ("sgd", "rmsprop") else 0.9
+    if name in ("adam", "adamw"):
+        adam = optim.Adam if name == "adam" else optim.AdamW
+        return adam(weights, lr, betas=(momentum, 0.999), weight_decay=weight_decay, fused=True)
+    kinds: dict[str, Callable[..., optim.Optimizer]] = {"sgd": optim.SGD, "rmsprop": optim.RMSprop, "lars": LARS}
+    return kinds[name](weights, lr=lr, momentum=momentum, weight_decay=weight_decay)

@@ -1,0 +1,155 @@
+"""An experiment in its folder: resuming it, saving it, and recording how it ended."""
+
+import functools
+import json
+import platform
+import sys
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import torch
+
+from cl_runner.checkpoint import load_checkpoint, save_checkpoint
+from cl_runner.errors import Interrupted, UserError
+from cl_runner.experiment import Experiment
+from cl_runner.results.folder import CHECKPOINT, RunFolder, write_atomically
+from cl_runner.state import StateCodec
+
+
+def run_in_folder(experiment: Experiment, folder: RunFolder, info: Mapping[str, Any], config: str | None) -> None:
+    """Run to the end, from the folder's checkpoint if there is one. The caller holds the folder's lock."""
+    learner, checkpoint = experiment.learner, folder.path / CHECKPOINT
+    if checkpoint.exists():
+        cure = "The CSV files are untouched. Delete the checkpoint to train this run again from its start."
+        _restore(experiment, load_checkpoint(checkpoint, cure))
+        experiment.progress.say(f"Resuming {folder.path} after step {learner.steps}.")
+    folder.update_info(
+        status="running",
+        error=None,
+        **info,
+        experiences=len(learner.stream.experiences),
+        score=learner.objective.score,
+        versions=_versions(),
+        device=str(learner.device),
+        threads=torch.get_num_threads(),
+    )
+
+    def write_tables() -> None:
+        for name, table in learner.records.tables.items():
+            folder.write(f"{name}.csv", table.text())
+
+    def save() -> None:
+        while learner.pictures:
+            name, content = learner.pictures.popitem()
+            write_atomically(folder.path / name, content)
+        save_checkpoint(checkpoint, _snapshot(experiment))  # before the tables, which can be written again from it
+        write_tables()
+        folder.update_info(**_usage(experiment))
+
+    experiment.save = save
+    try:
+        (folder.path / "error.txt").unlink(missing_ok=True)
+        if config is not None:
+            folder.write("config.yaml", config)
+        folder.write("stream.json", json.dumps(learner.stream.description, indent=1) + "\n")
+        experiment.run()
+        write_tables()
+        folder.update_info(status="finished", warnings=warn_of_idle_methods(experiment), **_usage(experiment))
+    except (Interrupted, KeyboardInterrupt, SystemExit):
+        with suppress(UserError):  # a full disk must not hide why the run ended
+            folder.update_info(status="interrupted")
+        raise
+    except Exception as error:
+        folder.record_failure(error)
+        raise
+
+
+def warn_of_idle_methods(experiment: Experiment) -> list[str]:
+    learner = experiment.learner
+    messages = [
+        f"{method.name} never changed a step: the results are those of a run without it."
+        for method in learner.methods
+        if method.name not in learner.acted and (method.has("penalty") or method.has("edit_gradients"))
+    ]
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return messages
+
+
+def _stateful_parts(experiment: Experiment) -> dict[str, Any]:
+    learner = experiment.learner
+    parts = {"position": experiment.position, "fit": experiment.fit_state, "adaptive": experiment.controller}
+    return parts | {"tally": learner.tally, "optimizer": learner.optimizer, **learner.components}
+
+
+def _codec(experiment: Experiment) -> StateCodec:
+    learner = experiment.learner
+    shared: dict[str, Any] = {"learner": learner, "stream": learner.stream, "outputs": learner.outputs}
+    for role, network in {"network": learner.network, "deployed": learner.deployed}.items():
+        for name, part in [*network.named_modules(), *network.named_parameters()]:
+            shared[f"{role}.{name}"] = part
+    for role, experiences in {"experience": learner.stream.experiences, "fitted": experiment.experiences}.items():
+        for experience in experiences:
+            parts = {"": experience, ".train": experience.train, ".validation": experience.validation}
+            shared |= {f"{role}.{experience.index}{name}": part for name, part in parts.items() if part is not None}
+    return StateCodec(shared, learner.network, learner.device)
+
+
+def _snapshot(experiment: Experiment) -> dict[str, Any]:
+    learner, stream, codec = experiment.learner, experiment.learner.stream, _codec(experiment)
+    return {
+        "model": learner.deployed.state_dict(),
+        "network": None if learner.network is learner.deployed else learner.network.state_dict(),
+        "steps": learner.steps,
+        "acted": sorted(learner.acted),
+        "records": learner.records.state(),
+        "parts": {name: codec.capture(part, name) for name, part in _stateful_parts(experiment).items()},
+        "callbacks": codec.capture([c.state_dict() for c in experiment.trainers.options["callbacks"]], "callbacks"),
+        "stream": {
+            "input_shape": stream.input_shape,
+            "scenario": stream.outputs.scenario,
+            "own": stream.outputs.own,
+            "scaling": None if stream.scaling is None else vars(stream.scaling),
+        },
+    }
+
+
+def _restore(experiment: Experiment, saved: Mapping[str, Any]) -> None:
+    learner, codec = experiment.learner, _codec(experiment)
+    learner.deployed.load_state_dict(saved["model"])
+    learner.network.load_state_dict(saved["network"] or saved["model"])
+    learner.steps, learner.acted = saved["steps"], set(saved["acted"])
+    learner.records.load(saved["records"])
+    for name, part in _stateful_parts(experiment).items():
+        codec.restore(saved["parts"][name], part, name)
+    states = codec.restore(saved["callbacks"], None, "callbacks")
+    for callback, state in zip(experiment.trainers.options["callbacks"], states, strict=True):
+        if state:
+            callback.load_state_dict(state)
+
+
+def _usage(experiment: Experiment) -> dict[str, Any]:
+    records = experiment.learner.records
+    seconds = {f"{activity}_seconds": round(spent, 3) for activity, spent in records.seconds.items()}
+    return {"experiences_done": len(records.accuracy) - 1, **seconds, "peak_memory_mb": _peak_memory_mb()}
+
+
+def _peak_memory_mb() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return round(peak / 2 ** (20 if sys.platform == "darwin" else 10))
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("cl-runner", "torch", "pytorch-lightning", "hydra-core", "numpy", "scipy"):
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions

@@ -1,0 +1,52 @@
+"""The interface of a probe: a measurement that never changes a result."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from cl_runner.component import Component
+from cl_runner.data.examples import Batch
+from cl_runner.models.access import trainable
+from cl_runner.models.routing import forward
+from cl_runner.randomness import random_stream
+from cl_runner.results.table import Cell
+
+
+class Probe(Component):
+    """Both hooks run with dropout off, BatchNorm's statistics fixed and a random stream of their own."""
+
+    every: int | None = None  # steps between calls of `during`
+
+    @property
+    def network(self) -> nn.Module:
+        """The network that R scores."""
+        return self.learner.deployed
+
+    @property
+    def weights(self) -> list[nn.Parameter]:
+        return trainable(self.network)
+
+    def during(self, experience: int) -> None:
+        """Called every `every` steps. Experiences count from 0."""
+
+    def after_experience(self, learned: int) -> None:
+        """Called with 0 for the untrained network, and then after each experience."""
+
+    def record(self, row: Mapping[str, Cell], table: str | None = None) -> None:
+        """Add a row to probe_NAME.csv, or to probe_TABLE.csv."""
+        self.learner.records.table(f"probe_{table or self.name}").add(row)
+
+    def fixed_sample(self, experience: int, count: int) -> Batch:
+        """The same training examples of an experience at every call."""
+        generator = random_stream(self.learner.seed, "probe sample", self.name, experience)
+        batch = self.learner.place(self.learner.stream.experiences[experience].train.sample(count, generator))
+        return batch if self.learner.objective.provides == "labels" else self.learner.objective.view(batch, generator)
+
+    def loss_of(self, batch: Batch, experience: int) -> Tensor:
+        """The task's loss, over the units that it had while that experience was trained."""
+        learner = self.learner
+        present, learner.experience_index = learner.experience_index, experience
+        try:
+            return learner.objective.loss(forward(self.network, batch), batch)
+        finally:
+            learner.experience_index = present

@@ -1,0 +1,27 @@
+"""The cosine between the current experience's gradient and each old experience's."""
+
+import torch.nn.functional as F
+
+from cl_runner.checks import Count, checked
+from cl_runner.probes.base import Probe
+from cl_runner.vectors import gradient_of
+
+
+class InterferenceProbe(Probe):
+    """A negative cosine means that a step on the current experience raises the old one's loss."""
+
+    @checked
+    def __init__(self, every: Count = 20, samples: Count = 256) -> None:
+        super().__init__()
+        self.every, self.samples = every, samples
+
+    def during(self, experience: int) -> None:
+        current = gradient_of(self.loss_of(self.fixed_sample(experience, self.samples), experience), self.weights)
+        for old in range(experience):
+            gradient = gradient_of(self.loss_of(self.fixed_sample(old, self.samples), experience), self.weights)
+            row = {"experience": experience + 1, "step": self.learner.steps, "old_experience": old + 1}
+            self.record({**row, "cosine": F.cosine_similarity(current.double(), gradient.double(), 0, 1e-30).item()})
+
+    def after_experience(self, learned: int) -> None:
+        if learned > 0:
+            self.during(learned - 1)

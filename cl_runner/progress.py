@@ -1,0 +1,39 @@
+"""What a person sees while work runs: a bar on a terminal, plain lines in a log."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
+        self.bar: tqdm[Any] | None = None
+
+    def start(self, total: int, done: int = 0) -> None:
+        if not self.quiet and sys.stderr.isatty():
+            self.bar = tqdm(total=total, initial=done, bar_format=BAR, leave=False, smoothing=0.05, dynamic_ncols=True)
+
+    def at(self, done: int, label: str) -> None:
+        if self.bar is not None:
+            self.bar.set_description_str(label, refresh=False)
+            self.bar.update(done - self.bar.n)
+
+    def say(self, line: str) -> None:
+        if not self.quiet:
+            tqdm.write(line)
+            sys.stdout.flush()
+
+    def experience_done(self, number: int, total: int, metrics: Mapping[str, float]) -> None:
+        shown = [name for name in ("acc", "forgetting", "val_acc") if not math.isnan(metrics.get(name, math.nan))]
+        self.say(f"experience {number}/{total}: " + ", ".join(f"{name} {metrics[name]:.4f}" for name in shown))
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None

@@ -1,0 +1,26 @@
+"""Named random streams. Each depends only on the seed and its name, so no consumer can disturb another."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def derive_seed(seed: int, *name: str | int) -> int:
+    digest = hashlib.sha256(repr((seed, *name)).encode()).digest()
+    return int.from_bytes(digest[:7], "big")
+
+
+def random_stream(seed: int, *name: str | int) -> torch.Generator:
+    """A CPU generator, so that draws are the same on every device."""
+    return torch.Generator().manual_seed(derive_seed(seed, *name))
+
+
+@contextmanager
+def seeded(seed: int, *name: str | int) -> Iterator[None]:
+    """Seed torch's global generator, which initialisation and dropout use, and put it back afterwards."""
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=devices):
+        torch.manual_seed(derive_seed(seed, *name))
+        yield

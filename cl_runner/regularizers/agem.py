@@ -1,0 +1,41 @@
+"""Averaged GEM (Chaudhry et al. 2019)."""
+
+from cl_runner.checks import Count, checked
+from cl_runner.data.examples import Batch
+from cl_runner.data.stream import Experience
+from cl_runner.gradients import looped_group_gradients
+from cl_runner.projection import project_on_average
+from cl_runner.regularizers.episodic import Episodic, Selection
+from cl_runner.step import Step
+from cl_runner.vectors import read_gradient, write_gradient
+
+
+class AGEM(Episodic):
+    """One constraint: the step must not raise the loss on a sample of all the memories."""
+
+    counters = ("projections",)
+
+    @checked
+    def __init__(
+        self, memory_per_experience: Count = 256, selection: Selection = "random", batch_size: Count = 256
+    ) -> None:
+        super().__init__(memory_per_experience, selection)
+        self.batch_size = batch_size
+
+    def after_experience(self, experience: Experience) -> None:
+        super().after_experience(experience)
+        self.memories = [Batch.join(self.memories)]
+
+    def edit_gradients(self, step: Step) -> bool:
+        if not self.memories:
+            return False
+        sample = self.viewed(self.memories[0], self.batch_size)
+        (reference,) = looped_group_gradients(self.network, [sample], self.learner.objective.loss)
+        g = read_gradient(self.learner.weights)
+        projected = project_on_average(g, reference)
+        if projected is None:
+            return False
+        write_gradient(self.learner.weights, projected)
+        self.observe("norm_ratio", (projected.norm() / g.norm()).item())
+        self.count("projections")
+        return True

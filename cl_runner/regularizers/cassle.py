@@ -1,0 +1,43 @@
+"""CaSSLe (Fini et al. 2022): the self-supervised loss, used again to distil the previous encoder."""
+
+import torch
+from torch import Tensor, nn
+
+from cl_runner.checks import Count, NonNegative, checked
+from cl_runner.data.stream import Experience
+from cl_runner.models.access import frozen_copy
+from cl_runner.objectives.self_supervised import SelfSupervised, projector
+from cl_runner.regularizers.base import Regularizer
+from cl_runner.step import Step
+
+
+class CaSSLe(Regularizer):
+    """weight · L(g(z), z̄), averaged over both views. The predictor g lets the new embeddings differ from the old."""
+
+    needs = "embeddings"
+
+    @checked
+    def __init__(self, weight: NonNegative = 1.0, hidden: Count = 256) -> None:
+        super().__init__()
+        self.weight, self.hidden = weight, hidden
+        self.teacher: nn.Module | None = None
+
+    @property
+    def objective(self) -> SelfSupervised:
+        assert isinstance(self.learner.objective, SelfSupervised)
+        return self.learner.objective
+
+    def setup(self) -> None:
+        self.predictor = projector(self.objective.embedding, self.hidden, self.objective.embedding)
+
+    def before_experience(self, experience: Experience) -> None:
+        if self.learner.steps > 0:
+            self.teacher = frozen_copy(self.network)
+
+    def penalty(self, step: Step) -> Tensor | None:
+        if self.teacher is None:
+            return None
+        with torch.no_grad():
+            old = self.teacher(step.view.x)
+        pairs = zip(self.predictor(step.outputs).chunk(2), old.chunk(2), strict=True)
+        return self.weight * torch.stack([self.objective.distillation(new, kept) for new, kept in pairs]).mean()

@@ -1,0 +1,138 @@
+"""Distillation and consolidation (Carta's lecture): learn an expert, then merge it with the old model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_runner.checks import Count, NonNegative, Positive, checked
+from cl_runner.data.examples import Batch
+from cl_runner.data.stream import Experience
+from cl_runner.errors import UserError
+from cl_runner.losses import DistillationLoss, distillation
+from cl_runner.models.access import features_and_logits, frozen_copy, head_of, measuring, trainable
+from cl_runner.models.routing import forward
+from cl_runner.regime import scheduled
+from cl_runner.regularizers.base import Regularizer
+from cl_runner.regularizers.inputs import DistillationInputs, Source
+from cl_runner.regularizers.views import View, views
+
+
+class DAC(Regularizer):
+    """The student's old heads copy the last consolidated model, and its new head copies the expert.
+
+    The run's ordinary fit trains the expert. The student is the network that is scored and saved.
+    """
+
+    needs = "labels"
+    counters = ("steps",)
+
+    @checked
+    def __init__(
+        self,
+        steps: Count = 500,
+        batch_size: Count = 64,
+        lr: Positive = 0.001,
+        loss: DistillationLoss = "mse",
+        temperature: Positive = 8.0,
+        cross_entropy: NonNegative = 0.0,
+        latent: NonNegative = 0.0,
+        view: View = "consistent",
+        expert_start: Literal["consolidated", "initial"] = "consolidated",
+        student: dict[str, Any] | None = None,
+        inputs: Source = "current",
+        dataset: Path | None = None,
+        image: Path | None = None,
+        inversion_images: Count = 512,
+        inversion_steps: Count = 100,
+    ) -> None:
+        super().__init__()
+        self.steps, self.batch_size, self.lr, self.loss, self.temperature = steps, batch_size, lr, loss, temperature
+        self.cross_entropy, self.latent, self.view, self.expert_start = cross_entropy, latent, view, expert_start
+        self.changes = dict(student or {})
+        self.inputs = DistillationInputs(inputs, dataset, image, inversion_images, inversion_steps)
+
+    def setup(self) -> None:
+        learner = self.learner
+        self.inputs.setup(self)
+        if self.cross_entropy and (not self.inputs.has_labels or self.view == "function_matching"):
+            raise UserError("method.dac.cross_entropy needs labels: inputs=current or past, and a view without mixup.")
+        self.student = learner.deployed = learner.make_network(**self.changes).to(
+            learner.device, learner.hardware.dtype
+        )
+        self.old = frozen_copy(self.student)
+        teachers = (self.network, self.old) if self.latent else ()
+        self.maps = nn.ModuleList(_identity_map(self.student, teacher) for teacher in teachers)
+        self.optimizer = torch.optim.Adam([*trainable(self.student), *self.maps.parameters()], self.lr, fused=True)
+        self.done: int | None = None  # steps of the consolidation under way
+        self.known = 0  # experiences that the old model has learned
+
+    def before_experience(self, experience: Experience) -> None:
+        if self.expert_start == "initial":
+            self.network.load_state_dict(self.learner.make_network().state_dict())
+        elif self.known and not self.changes:
+            self.network.load_state_dict(self.student.state_dict())
+
+    def consolidate(self, experience: Experience) -> Iterator[None]:
+        learner, index = self.learner, experience.index
+        if not self.known and not self.changes:  # there is nothing to merge yet
+            self.student.load_state_dict(self.network.state_dict())
+        else:
+            if self.done is None:
+                self._begin(index)
+            while self.done is not None and self.done < self.steps:
+                learner.reseed(index, "consolidation", self.done)
+                self._step(index, self.done)
+                self.done += 1
+                yield
+        self.done, self.known = None, index + 1
+
+    def _begin(self, index: int) -> None:
+        self.learner.reseed(index, "consolidation")
+        self.old.load_state_dict(self.student.state_dict())
+        self.inputs.prepare([(self.network, range(self.known, index + 1)), *[(self.old, range(index))][: self.known]])
+        self.optimizer.state.clear()
+        for layer in self.maps:
+            nn.init.eye_(layer.weight)
+        self.done = 0
+
+    def _step(self, index: int, step: int) -> None:
+        batch = self.inputs.draw(self.batch_size, teacher_knows=index + 1)
+        for_student, for_teachers = views(batch, self.view, self.learner.augment, self.generator)
+        self.inputs.show(for_student.x)
+        # A student that has statistics for BatchNorm keeps them: other inputs would spoil them.
+        learns_statistics = not self.known and self.inputs.has_labels
+        with self.learner.hardware.autocast(), measuring(nn.Identity() if learns_statistics else self.student):
+            loss = self._loss(index, for_student, for_teachers)
+        self.learner.log_loss("loss/dac", loss.item())
+        self.optimizer.param_groups[0]["lr"] = self.lr * scheduled("cosine", step, self.steps, warmup=0.05)
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        self.count("steps")
+
+    def _loss(self, index: int, for_student: Batch, for_teachers: Batch) -> Tensor:
+        outputs = self.learner.outputs
+        features, logits = self._run(self.student, for_student)
+        new = outputs.own[self.known : index + 1].any(0).nonzero().flatten()
+        lessons = [(self.network, [new]), (self.old, outputs.old_heads(self.known))][: 2 if self.known else 1]
+        terms = []
+        for number, (teacher, heads) in enumerate(lessons):
+            with torch.no_grad(), measuring(teacher):
+                their_features, theirs = self._run(teacher, for_teachers)
+            terms += [distillation(logits[:, u], theirs[:, u], self.loss, self.temperature, True) for u in heads]
+            if self.latent:
+                terms.append(self.latent * F.mse_loss(self.maps[number](features), their_features))
+        if self.cross_entropy:
+            terms.append(self.cross_entropy * self.learner.objective.loss(logits, for_student))
+        return torch.stack(terms).sum()
+
+    def _run(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        return features_and_logits(network, batch) if self.latent else (batch.x, forward(network, batch))
+
+
+def _identity_map(student: nn.Module, teacher: nn.Module) -> nn.Linear:
+    return nn.Linear(head_of(student).in_features, head_of(teacher).in_features, bias=False)

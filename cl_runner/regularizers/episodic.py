@@ -1,0 +1,51 @@
+"""What GEM and A-GEM share: one memory for each finished experience."""
+
+from collections import deque
+from typing import Literal
+
+import torch
+
+from cl_runner.data.examples import Batch
+from cl_runner.data.stream import Experience
+from cl_runner.memory import balanced_choice
+from cl_runner.regularizers.base import Regularizer, Stage
+from cl_runner.step import Step
+
+Selection = Literal["ring", "class_balanced", "random"]
+
+
+class Episodic(Regularizer):
+    stage = Stage.PROJECTION
+    needs = "labels"
+
+    def __init__(self, size: int, selection: Selection) -> None:
+        super().__init__()
+        self.size, self.selection = size, selection
+        self.memories: list[Batch] = []
+        self.ring: deque[Batch] = deque()
+        self.in_ring = 0
+
+    def after_step(self, step: Step) -> None:
+        if self.selection == "ring":
+            self.ring.append(step.batch)
+            self.in_ring += len(step.batch)
+            while self.in_ring - len(self.ring[0]) >= self.size:
+                self.in_ring -= len(self.ring.popleft())
+
+    def after_experience(self, experience: Experience) -> None:
+        examples = experience.train
+        if self.selection == "ring":
+            memory = Batch.join(self.ring)[-min(self.size, len(examples)) :]
+            self.ring, self.in_ring = deque(), 0
+        elif self.selection == "random":
+            memory = examples.sample(self.size, self.generator)
+        else:
+            keys = torch.rand(len(examples), generator=self.generator, dtype=torch.float64).numpy()
+            memory = examples.batch(torch.from_numpy(balanced_choice(examples.labels().numpy(), keys, self.size)))
+        self.memories.append(self.learner.place(memory))
+
+    def viewed(self, memory: Batch, count: int | None) -> Batch:
+        """Up to `count` of a memory's examples, freshly augmented."""
+        if count is not None and count < len(memory):
+            memory = memory[torch.randperm(len(memory), generator=self.generator)[:count]]
+        return self.learner.objective.view(memory, self.generator)

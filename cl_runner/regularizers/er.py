@@ -1,0 +1,27 @@
+"""Experience replay (Chaudhry et al. 2019)."""
+
+from torch import Tensor
+
+from cl_runner.checks import Count, checked
+from cl_runner.data.examples import Batch
+from cl_runner.memory import Sampling
+from cl_runner.regularizers.replay import Replay
+from cl_runner.step import Step
+
+
+class ER(Replay):
+    """One mean loss over the stream's examples and the replayed ones."""
+
+    @checked
+    def __init__(self, buffer: Count = 200, batch_size: Count = 10, sampling: Sampling = "class_balanced") -> None:
+        super().__init__(buffer, batch_size, sampling)
+
+    def rehearse(self) -> list[Batch]:
+        return self.draw()
+
+    def penalty(self, step: Step) -> Tensor | None:
+        for replayed, logits in step.rehearsed[self.name]:
+            share = len(replayed) / (len(replayed) + len(step.view))
+            step.task_weight *= 1 - share
+            return share * self.learner.objective.loss(logits, replayed)
+        return None

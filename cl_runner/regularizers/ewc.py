@@ -1,0 +1,60 @@
+"""Elastic weight consolidation (Kirkpatrick et al. 2017), and its online form (Schwarz et al. 2018)."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_runner.checks import Count, NonNegative, Probability, checked
+from cl_runner.data.examples import Batch
+from cl_runner.data.outputs import restrict
+from cl_runner.data.stream import Experience
+from cl_runner.gradients import looped_group_gradients
+from cl_runner.regularizers.prior import Prior
+
+Estimator = Literal["expected", "predicted", "sampled", "weighted", "batch_mean"]
+
+
+class EWC(Prior):
+    needs = "labels"
+
+    @checked
+    def __init__(
+        self,
+        weight: NonNegative = 10.0,
+        mode: Literal["separate", "online"] = "separate",
+        decay: Probability = 1.0,
+        estimator: Estimator = "expected",
+        samples: Count | None = 1000,
+    ) -> None:
+        # Each estimator keeps the convention of its source, so that published strengths carry over.
+        super().__init__(weight if estimator in ("weighted", "batch_mean") else weight / 2)
+        self.mode, self.decay, self.estimator, self.samples = mode, decay, estimator, samples
+
+    def after_experience(self, experience: Experience) -> None:
+        fisher = self.fisher(experience)
+        self.importance, self.offset = self.importance * self.decay, self.offset * self.decay
+        if self.mode == "online":
+            self.anchor_here(self.importance + fisher)
+        else:
+            self.add_anchor_here(fisher)
+
+    def fisher(self, experience: Experience) -> Tensor:
+        if self.estimator == "batch_mean":
+            batch = self.learner.place(experience.train.sample(self.samples, self.generator))
+            return looped_group_gradients(self.network, [batch], self.learner.objective.loss)[0].square()
+        return self.mean_gradient_power(experience, self.samples, self._scores, power=2)
+
+    def _scores(self, logits: Tensor, batch: Batch) -> Tensor:
+        """For each label c that counts, √(its weight) · ∂ log p_c / ∂ logits."""
+        p = restrict(logits, self.learner.outputs.for_training(batch.t, self.learner.experience_index)).softmax(1)
+        if self.estimator == "expected":
+            labels = p.any(0).nonzero().expand(-1, len(p))
+        elif self.estimator == "sampled":
+            labels = torch.multinomial(p.cpu(), 1, generator=self.generator).T.to(p.device)
+        else:
+            labels = (p.argmax(1) if self.estimator == "predicted" else batch.y)[None]
+        scores = F.one_hot(labels, p.shape[1]) - p
+        by_probability = self.estimator in ("expected", "weighted")
+        return scores * p.T.gather(0, labels).sqrt()[..., None] if by_probability else scores

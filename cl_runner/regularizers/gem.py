@@ -1,0 +1,56 @@
+"""Gradient episodic memory (Lopez-Paz and Ranzato 2017)."""
+
+from torch import Tensor
+
+from cl_runner.checks import Count, NonNegative, checked
+from cl_runner.gradients import GroupGradients
+from cl_runner.projection import Solver, project
+from cl_runner.regularizers.episodic import Episodic, Selection
+from cl_runner.step import Step
+from cl_runner.vectors import read_gradient, write_gradient
+
+VANISHED = 0.01  # a projected step below this share of its length has shrunk to nothing
+
+
+class GEM(Episodic):
+    """Where the gradient would raise an old experience's loss, step along the nearest one that raises none."""
+
+    counters = ("projections", "vanished", "fallbacks")
+    transient = ("old",)
+
+    @checked
+    def __init__(
+        self,
+        memory_per_experience: Count = 256,
+        selection: Selection = "ring",
+        batch_size: Count | None = None,
+        margin: NonNegative = 0.5,
+        epsilon: NonNegative | None = None,
+        solver: Solver = "nnls",
+    ) -> None:
+        super().__init__(memory_per_experience, selection)
+        self.batch_size, self.margin, self.solver = batch_size, margin, solver
+        self.epsilon = (1e-3 if margin > 0 else 0.0) if epsilon is None else epsilon
+        self.old: GroupGradients | None = None
+
+    def edit_gradients(self, step: Step) -> bool:
+        if not self.memories:
+            return False
+        g, old = read_gradient(self.learner.weights), self._old_gradients()
+        if (old @ g >= 0).all():
+            return False
+        projected, fell_back = project(g, old, self.margin, self.epsilon, self.solver)
+        write_gradient(self.learner.weights, projected)
+        ratio = (projected.norm() / g.norm()).item()
+        self.observe("norm_ratio", ratio)
+        self.count("projections")
+        self.count("vanished", int(ratio < VANISHED))
+        self.count("fallbacks", int(fell_back))
+        return True
+
+    def _old_gradients(self) -> Tensor:
+        fixed = self.batch_size is None and not self.learner.augment.is_on
+        if not fixed or self.old is None or len(self.old.groups) != len(self.memories):
+            groups = [self.viewed(memory, self.batch_size) for memory in self.memories]
+            self.old = GroupGradients(self.network, groups, self.learner.objective.loss, reused=fixed)
+        return self.old()

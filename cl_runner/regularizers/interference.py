@@ -1,0 +1,39 @@
+"""Gradient interference as an explicit loss."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_runner.checks import Count, NonNegative, checked
+from cl_runner.memory import Sampling
+from cl_runner.models.access import measuring
+from cl_runner.models.routing import forward
+from cl_runner.regularizers.replay import Replay
+from cl_runner.step import Step
+from cl_runner.vectors import gradient_of
+
+
+class Interference(Replay):
+    """weight · max(0, −cos(g, r)) for the gradients g on the stream's batch and r on a replay batch."""
+
+    @checked
+    def __init__(
+        self,
+        weight: NonNegative = 1.0,
+        buffer: Count = 200,
+        batch_size: Count = 32,
+        sampling: Sampling = "class_balanced",
+    ) -> None:
+        super().__init__(buffer, batch_size, sampling)
+        self.weight = weight
+
+    def penalty(self, step: Step) -> Tensor | None:
+        objective, weights = self.learner.objective, self.learner.weights
+        for batch in self.draw():
+            replayed = objective.view(batch, self.generator)
+            with measuring(self.network, batch_statistics=True):
+                replay_loss = objective.loss(forward(self.network, replayed), replayed)
+            g, r = (gradient_of(loss, weights, twice=True) for loss in (step.task_loss, replay_loss))
+            cosine = F.cosine_similarity(g, r, dim=0)
+            self.observe("cosine", cosine.item())
+            return -self.weight * cosine if cosine < 0 and self.weight else None
+        return None

@@ -1,0 +1,60 @@
+"""Look-ahead MAML (Gupta, Yadav and Paull 2020), first order."""
+
+import torch
+from torch import Tensor
+
+from cl_runner.checks import Count, NonNegative, Positive, checked
+from cl_runner.data.examples import Batch
+from cl_runner.memory import Sampling
+from cl_runner.regularizers.replay import Replay
+from cl_runner.vectors import gradient_of, read_gradient, read_weights, write_gradient, write_weights
+
+
+class LaMAML(Replay):
+    """Each weight has a learned rate, which rises where new and replayed gradients agree. They replace regime.lr."""
+
+    @checked
+    def __init__(
+        self,
+        buffer: Count = 200,
+        batch_size: Count = 10,
+        sampling: Sampling = "class_balanced",
+        initial_rate: Positive = 0.15,
+        rate_lr: NonNegative = 0.3,
+        glances: Count = 1,
+        inner_batch_size: Count = 1,
+        clip_norm: Positive = 2.0,
+    ) -> None:
+        super().__init__(buffer, batch_size, sampling)
+        self.initial_rate, self.rate_lr, self.clip_norm = initial_rate, rate_lr, clip_norm
+        self.glances, self.inner_batch_size = glances, inner_batch_size
+
+    def setup(self) -> None:
+        self.rates = torch.full_like(read_weights(self.learner.weights), self.initial_rate)
+
+    def update(self, batch: Batch) -> None:
+        for _ in range(self.glances):
+            self._glance(batch[torch.randperm(len(batch), generator=self.generator)])
+        self.observe("mean_rate", self.rates.clamp(min=0).mean().item())
+
+    def _glance(self, batch: Batch) -> None:
+        learner, weights = self.learner, self.learner.weights
+        start, mixed = read_weights(weights), Batch.join([*self.draw(), batch])
+        travelled, for_weights, for_rates = torch.zeros(3, len(start), dtype=start.dtype, device=start.device)
+        parts = batch.split(self.inner_batch_size)
+        for part in parts:
+            travelled += gradient_of(learner.loss(part)[0], weights).clamp_(-self.clip_norm, self.clip_norm)
+            write_weights(weights, torch.addcmul(start, self.rates, travelled, value=-1))
+            meta_loss, step = learner.loss(mixed)
+            # The look-ahead weights are start − rates · travelled, with the inner gradients held constant.
+            meta = gradient_of(meta_loss, weights)
+            for_weights.add_(meta, alpha=1 / len(parts))
+            for_rates.addcmul_(meta, travelled, value=-1 / len(parts))
+        self.rates -= self.rate_lr * self._clipped(for_rates)
+        write_weights(weights, start)
+        write_gradient(weights, self._clipped(for_weights))
+        learner.edit_gradients(step)
+        write_weights(weights, start - self.rates.clamp(min=0) * read_gradient(weights))
+
+    def _clipped(self, gradient: Tensor) -> Tensor:
+        return gradient * (self.clip_norm / gradient.norm()).clamp(max=1)

@@ -1,0 +1,24 @@
+"""Memory aware synapses (Aljundi et al. 2018)."""
+
+from torch import Tensor
+
+from cl_runner.checks import Count, NonNegative, checked
+from cl_runner.data.examples import Batch
+from cl_runner.data.stream import Experience
+from cl_runner.regularizers.prior import Prior
+
+
+class MAS(Prior):
+    """A weight's importance is the mean of |∂‖f(x)‖² / ∂θ|, summed over experiences."""
+
+    @checked
+    def __init__(self, weight: NonNegative = 0.1, samples: Count | None = 1000) -> None:
+        super().__init__(weight)
+        self.samples = samples
+
+    def after_experience(self, experience: Experience) -> None:
+        self.anchor_here(self.importance + self.mean_gradient_power(experience, self.samples, self._slope, power=1))
+
+    def _slope(self, outputs: Tensor, batch: Batch) -> Tensor:
+        heads = self.learner.outputs.heads(batch.t) if self.learner.objective.provides == "labels" else None
+        return 2 * (outputs if heads is None else outputs * heads)[None]

@@ -1,0 +1,58 @@
+"""Synaptic intelligence (Zenke, Poole and Ganguli 2017)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cl_runner.checks import NonNegative, Positive, checked
+from cl_runner.data.stream import Experience
+from cl_runner.regularizers.prior import Prior
+from cl_runner.step import Step
+from cl_runner.vectors import gradient_of, read_gradient, read_weights
+
+
+class SI(Prior):
+    """A weight's importance is the fall in loss along its path, over its squared displacement plus `damping`."""
+
+    @checked
+    def __init__(
+        self,
+        weight: NonNegative = 1.0,
+        damping: Positive = 0.1,
+        estimator: Literal["task", "total", "squared"] = "task",
+    ) -> None:
+        super().__init__(weight)
+        self.damping, self.estimator = damping, estimator
+        self.gradients: list[Tensor] = []  # since the last batch of the stream: several under a meta-learner
+
+    def before_experience(self, experience: Experience) -> None:
+        self.start = self.previous = read_weights(self.learner.weights)
+        self.path = torch.zeros_like(self.start)
+
+    def penalty(self, step: Step) -> Tensor | None:
+        if self.estimator == "task":
+            self.gradients.append(gradient_of(step.task_loss, self.learner.weights, keep_graph=True))
+        return super().penalty(step)
+
+    def edit_gradients(self, step: Step) -> bool:
+        if self.estimator != "task":
+            self.gradients.append(read_gradient(self.learner.weights))
+        return False
+
+    def after_step(self, step: Step) -> None:
+        if not self.gradients:  # mixed precision skipped the step
+            return
+        g = self.gradients[0] if len(self.gradients) == 1 else torch.stack(self.gradients).mean(0)
+        self.gradients = []
+        if self.estimator == "squared":
+            self.path.addcmul_(g.clamp_(-1, 1), g, value=self.learner.optimizer.param_groups[0]["lr"])
+        else:
+            now = read_weights(self.learner.weights)
+            self.path.addcmul_(g, self.previous - now)
+            self.previous = now
+
+    def after_experience(self, experience: Experience) -> None:
+        displacement = read_weights(self.learner.weights) - self.start
+        importance = self.importance + self.path / (displacement.square() + self.damping)
+        self.anchor_here(importance.clamp(min=0))  # a negative importance would push a weight away without bound

@@ -1,0 +1,44 @@
+"""Sparse activations and sparse gradients."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cl_runner.checks import NonNegative, Share, checked
+from cl_runner.regularizers.base import Regularizer, Stage
+from cl_runner.step import Step
+from cl_runner.vectors import read_gradient, write_gradient
+
+
+class ActivationSparsity(Regularizer):
+    """weight · the sum over hidden layers of their mean |activation|."""
+
+    needs_activations = True
+
+    @checked
+    def __init__(self, weight: NonNegative = 0.3) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def penalty(self, step: Step) -> Tensor:
+        return self.weight * torch.stack([hidden.abs().mean() for hidden in step.activations]).sum()
+
+
+class GradientSparsity(Regularizer):
+    """Keeps the share `keep` of the gradient's entries that are largest, over the whole network."""
+
+    stage = Stage.MASK
+
+    @checked
+    def __init__(self, keep: Share = 0.05) -> None:
+        super().__init__()
+        self.keep = keep
+
+    def edit_gradients(self, step: Step) -> bool:
+        g = read_gradient(self.learner.weights)
+        largest = g.abs().topk(math.ceil(self.keep * len(g)), sorted=False).indices
+        sparse = torch.zeros_like(g).index_copy_(0, largest, g[largest])
+        write_gradient(self.learner.weights, sparse)
+        self.observe("norm_ratio", (sparse.norm() / g.norm()).nan_to_num(1.0).item())
+        return len(largest) < len(g)

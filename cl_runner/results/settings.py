@@ -1,0 +1,68 @@
+"""A run's settings: the part of its config that decides its results, as flat keys."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+# These say only where or how fast to run. `method` counts through `regularizer`, which holds the chosen ones.
+NOT_SETTINGS = (
+    "name",
+    "out",
+    "data_dir",
+    "threads",
+    "checkpoint_seconds",
+    "method",
+    "evaluation.batch_size",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.logger",
+    "trainer.log_every_n_steps",
+    "trainer.enable_progress_bar",
+    "trainer.enable_model_summary",
+    "trainer.default_root_dir",
+    "trainer.profiler",
+)
+
+
+def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Null keys are left out, so that a key added later with a null default leaves old runs' settings as they are."""
+    settings: dict[str, Any] = {}
+    for key, value in config.items():
+        if key in ("regularizer", "probe"):
+            settings[key] = "+".join(sorted(value)) or "none"
+            for name in sorted(value):
+                settings.update(_flat(f"{'method' if key == 'regularizer' else key}.{name}", value[name]))
+        elif key != "independent_start" or config["baseline"] == "independent":
+            settings.update(_flat(key, value))
+    return settings
+
+
+def _flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if value is None or key in NOT_SETTINGS or (key.endswith("._target_") and str(value).startswith("cl_runner.")):
+        return
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from [(key, item)] if name == "_name_" else _flat(f"{key}.{name}", item)
+    else:
+        yield key, _canonical(value)
+
+
+def _canonical(value: Any) -> Any:
+    """1 and 1.0 are the same setting."""
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def settings_hash(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def folder_label(settings: Mapping[str, Any], varied: list[str], name: str | None) -> str:
+    """Readable, and safe on every file system."""
+    shown = [] if name else [key for key in varied if key in settings and key not in ("regularizer", "seed")]
+    words = [name or settings["regularizer"], *(f"{key.split('.')[-1]}={settings[key]}" for key in shown)]
+    text = re.sub(r"[^\w.=+]+", "_", "_".join(map(str, words)), flags=re.ASCII).strip("._")
+    return f"{text[:70] or 'run'}_seed={settings.get('seed')}".replace("=", "-").replace("/", "_")[:90]

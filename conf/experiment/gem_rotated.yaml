@@ -1,0 +1,17 @@
+# @package _global_
+# Lopez-Paz and Ranzato 2017: MNIST rotations.
+defaults:
+  - override /dataset: mnist
+  - override /stream: rotated
+  - override /regularizer: gem
+stream:
+  experiences: 20
+  samples: 1000
+  angles: binned
+regime:
+  lr: 0.1
+  batch_size: 10
+method:
+  gem:
+    memory_per_experience: 256
+    margin: 0.5

@@ -1,0 +1,123 @@
+# The settings of every built-in method. regularizer= chooses which of them play a part.
+method:
+  l1:
+    _target_: cl_runner.regularizers.norms.L1
+    weight: 0.001
+    toward: zero  # or previous: the last experience's solution
+  l2:
+    _target_: cl_runner.regularizers.norms.L2
+    weight: 0.001
+    toward: zero
+  activation_sparsity:
+    _target_: cl_runner.regularizers.sparsity.ActivationSparsity
+    weight: 0.3
+  gradient_sparsity:
+    _target_: cl_runner.regularizers.sparsity.GradientSparsity
+    keep: 0.05
+  ewc:
+    _target_: cl_runner.regularizers.ewc.EWC
+    weight: 10.0
+    mode: separate  # or online
+    decay: 1.0
+    estimator: expected  # predicted, sampled, weighted, batch_mean
+    samples: 1000
+  si:
+    _target_: cl_runner.regularizers.si.SI
+    weight: 1.0
+    damping: 0.1
+    estimator: task  # total, squared
+  mas:
+    _target_: cl_runner.regularizers.mas.MAS
+    weight: 0.1
+    samples: 1000
+  lwf:
+    _target_: cl_runner.regularizers.lwf.LwF
+    weight: 1.0
+    loss: kl  # or mse
+    temperature: 2.0
+    scaled: false  # multiply the KL by the squared temperature
+    balanced: false  # weigh the new loss by 1/t and distillation by 1 - 1/t
+    units: null  # of the cross-entropy in the class scenario: all, seen or new; null follows stream.outputs
+    warmup_epochs: 0
+    inputs: current  # past, dataset, image, noise, inversion
+    dataset: null
+    image: null
+    inversion_images: 512
+    inversion_steps: 100
+  dac:
+    _target_: cl_runner.regularizers.dac.DAC
+    steps: 500
+    batch_size: 64
+    lr: 0.001
+    loss: mse  # or kl
+    temperature: 8.0
+    cross_entropy: 0.0  # the weight of a cross-entropy term, where the inputs have labels
+    latent: 0.0  # the weight of the term on features
+    view: consistent  # fixed, independent, function_matching
+    expert_start: consolidated  # or initial
+    student: null  # model settings that differ for the student, such as {width: 8}
+    inputs: current  # past, dataset, image, noise, inversion
+    dataset: null
+    image: null
+    inversion_images: 512
+    inversion_steps: 100
+  er:
+    _target_: cl_runner.regularizers.er.ER
+    buffer: 200
+    batch_size: 10
+    sampling: class_balanced  # or reservoir
+  der:
+    _target_: cl_runner.regularizers.der.DER
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+    alpha: 0.5
+  derpp:
+    _target_: cl_runner.regularizers.der.DERPlusPlus
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+    alpha: 0.2
+    beta: 1.0
+  cassle:
+    _target_: cl_runner.regularizers.cassle.CaSSLe
+    weight: 1.0
+    hidden: 256
+  gem:
+    _target_: cl_runner.regularizers.gem.GEM
+    memory_per_experience: 256
+    selection: ring  # class_balanced, random
+    batch_size: null  # examples of each memory at each step; null is all
+    margin: 0.5
+    epsilon: null  # 1e-3, or 0 at margin 0
+    solver: nnls  # or cvxpy
+  agem:
+    _target_: cl_runner.regularizers.agem.AGEM
+    memory_per_experience: 256
+    selection: random
+    batch_size: 256
+  interference:
+    _target_: cl_runner.regularizers.interference.Interference
+    weight: 1.0
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+  mer:
+    _target_: cl_runner.regularizers.mer.MER
+    buffer: 200
+    batch_size: 10
+    sampling: class_balanced
+    form: batched  # or per_example
+    inner_batches: 5
+    beta: 1.0
+    gamma: 0.5
+  lamaml:
+    _target_: cl_runner.regularizers.lamaml.LaMAML
+    buffer: 200
+    batch_size: 10
+    sampling: class_balanced
+    initial_rate: 0.15
+    rate_lr: 0.3
+    glances: 1
+    inner_batch_size: 1
+    clip_norm: 2.0

@@ -1,0 +1,6 @@
+_name_: resnet18
+_target_: cl_runner.models.resnet.resnet18
+width: 64
+norm: batch  # group, none
+dropout: 0.0
+input_dropout: 0.0

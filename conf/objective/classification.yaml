@@ -1,0 +1,2 @@
+_name_: classification
+_target_: cl_runner.objectives.classification.Classification

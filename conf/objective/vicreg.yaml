@@ -1,0 +1,19 @@
+_name_: vicreg
+_target_: cl_runner.objectives.two_views.VICReg
+invariance: 25.0
+variance: 25.0
+covariance: 1.0
+hidden: 256  # the projector's width
+embedding: 256
+views:
+  _target_: cl_runner.objectives.self_supervised.Views
+  smallest_crop: 0.3
+  flip: true
+  jitter: 0.4
+  hue: 0.1
+  grey: 0.2
+scoring:
+  _target_: cl_runner.objectives.self_supervised.Scoring
+  classifier: knn  # or linear
+  neighbours: 20
+  samples: null  # labelled training examples from each experience; null is all

@@ -1,0 +1,12 @@
+defaults: [sgd, _self_]
+_name_: adaptive
+adaptive:
+  _target_: cl_runner.drift.AdaptiveRate
+  by: loss  # the running loss as a share of the run's first; or size, the experience's number of examples
+  thresholds: [0.1, 0.25]
+  factors: [0.25, 0.5, 1.0]  # on lr: below the first threshold, between them, above the last
+  on_drift: 0.5  # a further factor, from a firing until the next plateau
+  window: 5
+  plateau: 50
+  sigmas: 3.0
+  ratio: 1.5

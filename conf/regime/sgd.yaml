@@ -1,0 +1,26 @@
+_name_: sgd
+_target_: cl_runner.regime.Regime
+optimizer: sgd  # adam, adamw, rmsprop, lars
+lr: 0.1
+momentum: null  # the optimizer's usual: 0 for SGD, 0.9 for Adam's first moment
+weight_decay: 0.0
+batch_size: 10
+epochs: 1
+steps: null  # in place of epochs
+lr_decay: 1.0  # from one experience to the next
+min_lr: 0.0
+batch_decay: 1.0
+min_batch_size: 1
+schedule: constant  # within an experience: linear, cosine, step
+warmup: 0.0  # a share of an experience's steps
+clip_norm: null
+clip_value: null
+reset_optimizer: experience  # epoch, never
+patience: null  # early stopping: epochs without a lower validation loss
+first:  # the first experience alone; null follows the keys above
+  _target_: cl_runner.regime.FirstExperience
+  lr: null
+  batch_size: null
+  epochs: null
+  steps: null
+  weights: null  # a run's folder, a checkpoint or a state dict to start from

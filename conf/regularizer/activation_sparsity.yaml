@@ -1,0 +1,1 @@
+activation_sparsity: ${method.activation_sparsity}

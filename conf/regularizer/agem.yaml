@@ -1,0 +1,1 @@
+agem: ${method.agem}

@@ -1,0 +1,1 @@
+cassle: ${method.cassle}

@@ -1,0 +1,1 @@
+dac: ${method.dac}

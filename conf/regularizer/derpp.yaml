@@ -1,0 +1,1 @@
+derpp: ${method.derpp}

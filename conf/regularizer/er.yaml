@@ -1,0 +1,1 @@
+er: ${method.er}

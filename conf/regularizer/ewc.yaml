@@ -1,0 +1,1 @@
+ewc: ${method.ewc}

@@ -1,0 +1,1 @@
+gradient_sparsity: ${method.gradient_sparsity}

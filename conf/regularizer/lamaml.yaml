@@ -1,0 +1,1 @@
+lamaml: ${method.lamaml}

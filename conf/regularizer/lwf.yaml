@@ -1,0 +1,1 @@
+lwf: ${method.lwf}

@@ -1,0 +1,1 @@
+mas: ${method.mas}

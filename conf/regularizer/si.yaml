@@ -1,0 +1,1 @@
+si: ${method.si}

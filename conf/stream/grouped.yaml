@@ -1,0 +1,11 @@
+_name_: grouped
+_target_: cl_runner.data.streams.GroupedStream
+experiences: null  # one for each group
+order: null  # natural order; or a list
+scenario: domain  # class, task or domain
+samples: null  # training examples in each experience; null is all
+test_samples: null
+validation: 0.0
+outputs: all  # the units of the loss in the class scenario: all, seen or new
+blend: 0.0  # the share of an experience's first epoch over which the previous one fades out
+seed: null  # follows seed

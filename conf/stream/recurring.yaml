@@ -1,0 +1,12 @@
+_name_: recurring
+_target_: cl_runner.data.streams.RecurringStream
+experiences: 55
+classes_per_experience: 3
+unevenness: 0.5
+scenario: class  # class, task or domain
+samples: null  # training examples in each experience; null is all
+test_samples: null
+validation: 0.0
+outputs: all  # the units of the loss in the class scenario: all, seen or new
+blend: 0.0  # the share of an experience's first epoch over which the previous one fades out
+seed: null  # follows seed

@@ -1,0 +1,13 @@
+_name_: rotated
+_target_: cl_runner.data.streams.RotatedStream
+experiences: 5
+min_angle: 0.0
+max_angle: 180.0
+angles: even  # binned (one draw from each equal part of the range), random, or a list
+scenario: domain  # class, task or domain
+samples: null  # training examples in each experience; null is all
+test_samples: null
+validation: 0.0
+outputs: all  # the units of the loss in the class scenario: all, seen or new
+blend: 0.0  # the share of an experience's first epoch over which the previous one fades out
+seed: null  # follows seed

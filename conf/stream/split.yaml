@@ -1,0 +1,12 @@
+_name_: split
+_target_: cl_runner.data.streams.SplitStream
+experiences: 5
+class_order: null  # sorted; or random, or a list
+classes: null  # use only the first so many of the order
+scenario: class  # class, task or domain
+samples: null  # training examples in each experience; null is all
+test_samples: null
+validation: 0.0
+outputs: all  # the units of the loss in the class scenario: all, seen or new
+blend: 0.0  # the share of an experience's first epoch over which the previous one fades out
+seed: null  # follows seed
