@@ -26,14 +26,22 @@ def project(g: Tensor, old: Tensor, margin: float, epsilon: float, solver: Solve
 
     Also returns whether cvxpy had to stand in for the default solver.
     """
+    gram = _gram(g, old)
+    # Where ε dwarfs float32's rounding, the products need no more digits. The dual is always solved in float64.
+    rough = epsilon > 1e-5 * gram.diagonal()[:-1].max()
     device = torch.device("cpu") if g.is_mps else g.device  # Apple's GPUs have no float64
-    rows = torch.empty(len(old) + 1, len(g), dtype=torch.float64, device=device)
-    rows[:-1], rows[-1] = old, g
-    gram = (rows @ rows.T).cpu().numpy()
+    current, rows = (g, old) if rough else (g.to(device).double(), old.to(device).double())
+    gram = gram if rough else _gram(current, rows)
     if not np.isfinite(gram).all():
         raise Diverged("a gradient is not finite")
     v, fell_back = solve_dual(gram, margin, epsilon, solver)
-    return (torch.from_numpy(np.append(v, 1.0)).to(device) @ rows).to(g.dtype).to(g.device), fell_back
+    return (current + torch.from_numpy(v).to(rows) @ rows).to(g), fell_back
+
+
+def _gram(g: Tensor, old: Tensor) -> np.ndarray:
+    overlaps = old @ g
+    top = torch.cat([old @ old.T, overlaps[:, None]], dim=1)
+    return torch.cat([top, torch.cat([overlaps, (g @ g)[None]])[None]]).cpu().double().numpy()
 
 
 def solve_dual(gram: np.ndarray, margin: float, epsilon: float, solver: Solver) -> tuple[np.ndarray, bool]:

@@ -42,14 +42,12 @@ class SparseRows:
         return int(sample.count_nonzero()) < SPARSE_BELOW * sample.numel()
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        return F.embedding_bag(
-            self.columns,
-            dense.detach().contiguous(),
-            self.starts,
-            mode="sum",
-            per_sample_weights=self.values,
-            include_last_offset=True,
+        width = dense.shape[1]
+        aligned = F.pad(dense.detach(), [0, -width % 16]).contiguous()  # rows of whole cache lines read faster
+        product = F.embedding_bag(
+            self.columns, aligned, self.starts, mode="sum", per_sample_weights=self.values, include_last_offset=True
         )
+        return product[:, :width]
 
 
 @torch.no_grad()
@@ -58,7 +56,7 @@ def first_layer(layer: nn.Module, x: Tensor | SparseRows) -> Tensor:
     if isinstance(x, Tensor):
         return layer(x)
     product = x @ layer.weight.t()
-    return product if layer.bias is None else product.add_(layer.bias)
+    return product if layer.bias is None else product + layer.bias
 
 
 def traced(layers: list[nn.Module], x: Tensor | SparseRows) -> tuple[Tensor, list[Tensor], list[Tensor]]:

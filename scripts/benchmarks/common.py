@@ -1,0 +1,24 @@
+"""The data and the network of the two peers. It needs only PyTorch, since Avalanche has its own environment."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+def load_mnist(path: str) -> list[tuple[Tensor, Tensor]]:
+    arrays = np.load(path)
+    return [
+        (torch.from_numpy(arrays[f"x_{part}"]).flatten(1) / 255, torch.from_numpy(arrays[f"y_{part}"]))
+        for part in ("train", "test")
+    ]
+
+
+def make_network() -> nn.Module:
+    torch.manual_seed(0)
+    layers: list[nn.Module] = []
+    for inputs, outputs in [(784, 100), (100, 100), (100, 10)]:
+        linear = nn.Linear(inputs, outputs)
+        nn.init.xavier_uniform_(linear.weight)
+        nn.init.zeros_(linear.bias)
+        layers += [linear, nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
