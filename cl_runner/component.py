@@ -1,6 +1,7 @@
 """What methods, objectives and probes have in common."""
 
-from typing import TYPE_CHECKING, ClassVar
+import inspect
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import nn
@@ -18,6 +19,19 @@ class Component(nn.Module):
     learner: "Learner"
     name: str
     generator: torch.Generator  # this component's own random stream
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        component = super().__new__(cls)
+        vars(component)["_called_with"] = (args, kwargs)
+        return component
+
+    def constructor_arguments(self) -> dict[str, Any]:
+        """The settings of a component that was built in Python, defaults included."""
+        args, kwargs = vars(self)["_called_with"]
+        bound = inspect.signature(type(self).__init__).bind(self, *args, **kwargs)
+        bound.apply_defaults()
+        unnamed = ("args", "kwargs")
+        return {name: value for name, value in list(bound.arguments.items())[1:] if name not in unnamed or value}
 
     @property
     def network(self) -> nn.Module:

@@ -11,6 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import torch
+import yaml
 
 from cl_runner.checkpoint import load_checkpoint, save_checkpoint
 from cl_runner.errors import Interrupted, UserError
@@ -19,8 +20,13 @@ from cl_runner.results.folder import CHECKPOINT, RunFolder, write_atomically
 from cl_runner.state import StateCodec
 
 
-def run_in_folder(experiment: Experiment, folder: RunFolder, info: Mapping[str, Any], config: str | None) -> None:
-    """Run to the end, from the folder's checkpoint if there is one. The caller holds the folder's lock."""
+def run_in_folder(
+    experiment: Experiment, folder: RunFolder, info: Mapping[str, Any], config: Mapping[str, Any], runnable: bool
+) -> None:
+    """Run to the end, from the folder's checkpoint if there is one. The caller holds the folder's lock.
+
+    The config is saved only if the command line could run it again.
+    """
     learner, checkpoint = experiment.learner, folder.path / CHECKPOINT
     if checkpoint.exists():
         cure = "The CSV files are untouched. Delete the checkpoint to train this run again from its start."
@@ -37,6 +43,8 @@ def run_in_folder(experiment: Experiment, folder: RunFolder, info: Mapping[str, 
         threads=torch.get_num_threads(),
     )
 
+    architecture = config["model"] | (config["regularizer"].get("dac", {}).get("student") or {})
+
     def write_tables() -> None:
         for name, table in learner.records.tables.items():
             folder.write(f"{name}.csv", table.text())
@@ -45,15 +53,17 @@ def run_in_folder(experiment: Experiment, folder: RunFolder, info: Mapping[str, 
         while learner.pictures:
             name, content = learner.pictures.popitem()
             write_atomically(folder.path / name, content)
-        save_checkpoint(checkpoint, _snapshot(experiment))  # before the tables, which can be written again from it
+        save_checkpoint(
+            checkpoint, _snapshot(experiment) | {"architecture": architecture}
+        )  # before the tables, which can be written again from it
         write_tables()
         folder.update_info(**_usage(experiment))
 
     experiment.save = save
     try:
         (folder.path / "error.txt").unlink(missing_ok=True)
-        if config is not None:
-            folder.write("config.yaml", config)
+        if runnable:
+            folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False))
         folder.write("stream.json", json.dumps(learner.stream.description, indent=1) + "\n")
         experiment.run()
         write_tables()
@@ -99,7 +109,7 @@ def _codec(experiment: Experiment) -> StateCodec:
 
 
 def _snapshot(experiment: Experiment) -> dict[str, Any]:
-    learner, stream, codec = experiment.learner, experiment.learner.stream, _codec(experiment)
+    learner, codec = experiment.learner, _codec(experiment)
     return {
         "model": learner.deployed.state_dict(),
         "network": None if learner.network is learner.deployed else learner.network.state_dict(),
@@ -108,12 +118,21 @@ def _snapshot(experiment: Experiment) -> dict[str, Any]:
         "records": learner.records.state(),
         "parts": {name: codec.capture(part, name) for name, part in _stateful_parts(experiment).items()},
         "callbacks": codec.capture([c.state_dict() for c in experiment.trainers.options["callbacks"]], "callbacks"),
-        "stream": {
-            "input_shape": stream.input_shape,
-            "scenario": stream.outputs.scenario,
-            "own": stream.outputs.own,
-            "scaling": None if stream.scaling is None else vars(stream.scaling),
-        },
+        "stream": stream_facts(experiment),
+    }
+
+
+def stream_facts(experiment: Experiment) -> dict[str, Any]:
+    """What prediction needs to know of the stream."""
+    stream = experiment.learner.stream
+    return {
+        "input_shape": stream.input_shape,
+        "stored_as_bytes": stream.stored_as_bytes,
+        "scaling": None if stream.scaling is None else vars(stream.scaling),
+        "scenario": stream.outputs.scenario,
+        "own": stream.outputs.own,
+        "description": stream.description,
+        "classifies": experiment.learner.objective.provides == "labels",
     }
 
 

@@ -18,7 +18,7 @@ from cl_runner.component import Component
 from cl_runner.data.examples import Batch
 from cl_runner.errors import UserError
 
-_MODULE_INTERNALS = {*vars(nn.Module()), "learner", "generator"}
+_MODULE_INTERNALS = {*vars(nn.Module()), "learner", "generator", "_called_with"}
 _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
 
 

@@ -100,7 +100,7 @@ class Composer:
 
     def _is_group(self, override: Override) -> bool:
         key = override.key_or_group
-        is_folder = any((folder / key).is_dir() for folder in self.dirs) and key not in ("study", "table")
+        is_folder = any((folder / key).is_dir() for folder in self.dirs) and key not in ("study", "table", "published")
         return "/" in key or (is_folder and not isinstance(override._value, dict))
 
     def _choice(self, override: Override) -> str:
@@ -201,7 +201,7 @@ def _resolved(config: Config) -> Config:
         resolved = cast(
             Config, OmegaConf.to_container(OmegaConf.create(config | {"out": OUT}), resolve=True, throw_on_missing=True)
         )
-    return resolved | {"regularizer": resolved["method"], "out": out}
+    return resolved | {"regularizer": copy.deepcopy(resolved["method"]), "out": out}
 
 
 def _warn_of_hidden_files(folder: Path) -> None:

@@ -10,8 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
 from cl_runner.checks import Count, check
 from cl_runner.cli.building import build_setup, load_dataset
 from cl_runner.cli.composing import OUT, Config
@@ -83,8 +81,8 @@ class Job:
             experiment.progress = progress
             fingerprints = setup.fingerprints(experiment)
             folder.require_free_or_same(self.settings, **fingerprints)
-            config = yaml.safe_dump(_placed(self.config | {"out": OUT}, str(self.path)), sort_keys=False)
-            run_in_folder(experiment, folder, {"name": self.label, "settings": self.settings, **fingerprints}, config)
+            info = {"name": self.label, "settings": self.settings, **fingerprints}
+            run_in_folder(experiment, folder, info, _placed(self.config | {"out": OUT}, str(self.path)), runnable=True)
         finally:
             torch.set_num_threads(usual)
 

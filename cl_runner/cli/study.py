@@ -59,7 +59,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def read_study(path: Path) -> list[Row]:
     study = read_yaml(path)
-    _require_keys(study, ("description", "overrides", "grid", "rows"), str(path))
+    _require_keys(study, ("description", "duration", "anchors", "overrides", "grid", "rows"), str(path))
     check(f"{path}: rows", study.get("rows"), list[dict])
     rows = []
     for number, row in enumerate(study["rows"], 1):
@@ -108,10 +108,14 @@ def take(overrides: list[Override], key: str) -> list[str]:
 
 
 def select(rows: Sequence[Row], names: Sequence[str]) -> list[Row]:
+    """A name picks the row that has it, or else those that have it as a word. No names pick all."""
+    picked = set()
     for name in names:
-        if name not in [row.name for row in rows]:
+        matches = {row.name for row in rows if row.name == name} or {r.name for r in rows if name in r.name.split()}
+        if not matches:
             raise UserError(f"There is no row {name}. {suggestion(name, [row.name for row in rows])}")
-    return [row for row in rows if not names or row.name in names]
+        picked |= matches
+    return [row for row in rows if not names or row.name in picked]
 
 
 def _require_keys(part: Mapping[str, Any], allowed: Sequence[str], where: str) -> None:

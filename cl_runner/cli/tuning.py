@@ -1,6 +1,5 @@
 """Tuning with Hydra's Optuna sweeper, on validation accuracy alone."""
 
-import csv
 import warnings
 from collections.abc import Sequence
 from statistics import fmean
@@ -15,6 +14,7 @@ from cl_runner.cli.job import Job
 from cl_runner.cli.study import expand
 from cl_runner.cli.sweep import Sweep
 from cl_runner.errors import UserError
+from cl_runner.results.folder import RunFolder
 
 
 class _Trials:
@@ -39,10 +39,7 @@ class _Trials:
 
     def _score(self, job: Job) -> float:
         """A failed trial scores zero, which steers the search away from it."""
-        if job.path in self.sweep.failures:
-            return 0.0
-        with (job.path / "metrics.csv").open() as file:
-            return float(list(csv.DictReader(file))[-1]["val_acc"])
+        return 0.0 if job.path in self.sweep.failures else RunFolder(job.path).final_metrics()["val_acc"]
 
 
 def tune(sweep: Sweep, overrides: list[Override]) -> int:

@@ -29,6 +29,7 @@ class Stream:
     experiences: list[Experience]
     outputs: Outputs
     input_shape: tuple[int, ...]
+    stored_as_bytes: bool
     fingerprint: str
     blend: float
     scaling: Scaling | None
@@ -103,7 +104,16 @@ class StreamRecipe(ABC):
             )
         outputs = Outputs(self.scenario, own, self.outputs)
         shape = tuple(dataset.train.x.shape[1:])
-        return Stream(experiences, outputs, shape, dataset.fingerprint, self.blend, scaling, description)
+        return Stream(
+            experiences,
+            outputs,
+            shape,
+            dataset.train.x.dtype == torch.uint8,
+            dataset.fingerprint,
+            self.blend,
+            scaling,
+            description,
+        )
 
     def _rows(
         self, index: int, part: Part, held_out: Tensor | None, generator: torch.Generator

@@ -75,6 +75,15 @@ def head_of(network: nn.Module) -> nn.Linear:
     return layers[-1]
 
 
+def without_head(network: nn.Module) -> nn.Module:
+    """Turn a classifier into an encoder, in place."""
+    head = head_of(network)
+    (name,) = [name for name, layer in network.named_modules() if layer is head]
+    parent, _, child = name.rpartition(".")
+    setattr(network.get_submodule(parent), child, nn.Identity())
+    return network
+
+
 def features_and_logits(network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
     """The input of the output layer, and the network's outputs."""
     features: list[Tensor] = []

@@ -12,7 +12,7 @@ from cl_runner.checks import Count, Fraction, Probability, Share, check_argument
 from cl_runner.data.augment import colour_jitter, flip, grey, resized_crop, sometimes
 from cl_runner.data.examples import Batch, Examples
 from cl_runner.errors import Diverged, UserError
-from cl_runner.models.access import head_of
+from cl_runner.models.access import head_of, without_head
 from cl_runner.objectives.base import Objective, Scores, score_stream
 from cl_runner.objectives.scoring import LinearProbe, knn_logits
 from cl_runner.randomness import random_stream
@@ -67,12 +67,8 @@ class SelfSupervised(Objective):
     def adapt(self, network: nn.Module, input_shape: tuple[int, ...]) -> nn.Module:
         if len(input_shape) != 3:
             raise UserError("A self-supervised objective needs images, but the examples are vectors.")
-        head = head_of(network)
-        (name,) = [name for name, layer in network.named_modules() if layer is head]
-        network.set_submodule(name, nn.Identity())
-        return nn.Sequential(
-            OrderedDict(encoder=network, projector=projector(head.in_features, self.hidden, self.embedding))
-        )
+        projection = projector(head_of(network).in_features, self.hidden, self.embedding)
+        return nn.Sequential(OrderedDict(encoder=without_head(network), projector=projection))
 
     def view(self, batch: Batch, generator: torch.Generator) -> Batch:
         """All the first views, then all the second. The labels are withheld."""

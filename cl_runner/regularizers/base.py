@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import ClassVar, Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_runner.component import Component
 from cl_runner.data.examples import Batch
 from cl_runner.data.stream import Experience
 from cl_runner.errors import UserError
+from cl_runner.models.access import frozen_copy
 from cl_runner.step import Step
 
 Needs = Literal["labels", "embeddings"]
@@ -59,6 +60,10 @@ class Regularizer(Component):
 
     def after_experience(self, experience: Experience) -> None:
         """Called after an experience's training, before its evaluation."""
+
+    def frozen_copy(self) -> nn.Module:
+        """The network as it is now, for use as a teacher: in evaluation mode, and without gradients."""
+        return frozen_copy(self.network)
 
     def count(self, counter: str, amount: int = 1) -> None:
         """Add to the column NAME/counter of train.csv."""

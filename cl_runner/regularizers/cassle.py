@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from cl_runner.checks import Count, NonNegative, checked
 from cl_runner.data.stream import Experience
-from cl_runner.models.access import frozen_copy
 from cl_runner.objectives.self_supervised import SelfSupervised, projector
 from cl_runner.regularizers.base import Regularizer
 from cl_runner.step import Step
@@ -32,7 +31,7 @@ class CaSSLe(Regularizer):
 
     def before_experience(self, experience: Experience) -> None:
         if self.learner.steps > 0:
-            self.teacher = frozen_copy(self.network)
+            self.teacher = self.frozen_copy()
 
     def penalty(self, step: Step) -> Tensor | None:
         if self.teacher is None:

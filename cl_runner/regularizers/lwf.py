@@ -11,7 +11,7 @@ from cl_runner.data.outputs import Units, restrict
 from cl_runner.data.stream import Experience
 from cl_runner.errors import UserError
 from cl_runner.losses import DistillationLoss, distillation
-from cl_runner.models.access import features_and_logits, frozen_copy, head_of, measuring, trainable
+from cl_runner.models.access import features_and_logits, head_of, measuring, trainable
 from cl_runner.models.routing import forward
 from cl_runner.regularizers.base import Regularizer
 from cl_runner.regularizers.inputs import DistillationInputs, Source
@@ -54,7 +54,7 @@ class LwF(Regularizer):
 
     def before_experience(self, experience: Experience) -> None:
         if experience.index > 0 and self.learner.steps > 0:
-            self.teacher = frozen_copy(self.network)
+            self.teacher = self.frozen_copy()
             self.old_heads = self.learner.outputs.old_heads(experience.index)
             self.inputs.prepare([(self.teacher, range(experience.index))])
             for _ in range(self.warmup_epochs):

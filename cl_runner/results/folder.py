@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, and writes that never leave half a file."""
 
+import csv
 import errno
 import json
 import os
@@ -95,6 +96,11 @@ class RunFolder:
         if newer:
             raise UserError(f"{self.path} was written in format {info['format']}. Upgrade cl_runner to open it.")
         return info
+
+    def final_metrics(self) -> dict[str, float]:
+        """The defined cells of the last row of metrics.csv."""
+        with (self.path / "metrics.csv").open(encoding="utf-8") as file:
+            return {name: float(cell) for name, cell in list(csv.DictReader(file))[-1].items() if cell}
 
     def update_info(self, **changes: Any) -> None:
         info = {"format": FORMAT} | self.info() | changes

@@ -93,7 +93,9 @@ def compare(scratch: Path, data: Path, workload: str) -> None:
         ]
         for name, t in zip(tools, medians, strict=True)
     ]
-    print(aligned([workload, "whole s", "× ours", "training s", "× ours", "accuracy", "peak MB"], rows), "\n", flush=True)
+    print(
+        aligned([workload, "whole s", "× ours", "training s", "× ours", "accuracy", "peak MB"], rows), "\n", flush=True
+    )
 
 
 def sweeps(scratch: Path) -> None:
@@ -106,7 +108,9 @@ def sweeps(scratch: Path) -> None:
     parallel, _ = sweep(SWEEP_JOBS, "hydra/launcher=joblib")
     print(f"{SWEEP_JOBS} jobs of {work / SWEEP_JOBS:.1f} s: {serial:.1f} s one after another, {parallel:.1f} s under")
     print(f"joblib: {serial / parallel:.2f} times as fast. Beyond training and evaluation, a sweep of one job costs")
-    print(f"{one - one_work:.1f} s, and each further job {(serial - work - one + one_work) / (SWEEP_JOBS - 1):.2f} s.\n")
+    print(
+        f"{one - one_work:.1f} s, and each further job {(serial - work - one + one_work) / (SWEEP_JOBS - 1):.2f} s.\n"
+    )
 
 
 def main() -> int:

@@ -1,0 +1,76 @@
+"""cl-reproduce: runs a published table, and prints ours beside it."""
+
+import argparse
+from collections.abc import Sequence
+
+from hydra.core.override_parser.types import Override
+
+from cl_runner.checks import suggestion
+from cl_runner.cli.composing import Composer, parse
+from cl_runner.cli.console import run_command
+from cl_runner.cli.job import Job
+from cl_runner.cli.launching import status_of
+from cl_runner.cli.paths import CONF, choices_in
+from cl_runner.cli.study import Row, expand, read_study, read_yaml, select, take
+from cl_runner.cli.sweep import Sweep, open_sweep
+from cl_runner.errors import UserError
+from cl_runner.results.folder import RunFolder
+from cl_runner.results.formats import aligned
+from cl_runner.results.published import compare, write_table
+from cl_runner.results.settings import settings_of
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="cl-reproduce", description="Runs a published table, and prints ours beside it."
+    )
+    parser.add_argument("table", nargs="?", help="leave out to list the tables")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        help="as for cl-runner, such as out=DIR, seed=1,2 or hydra/launcher=joblib; rows=gem,ewc selects rows by method "
+        "or setting, and rows=[] runs none",
+    )
+    args = parser.parse_args(argv)
+    run_command(lambda: _reproduce(args.table, args.overrides) if args.table else _list_tables())
+
+
+def _list_tables() -> int:
+    tables = {name: read_yaml(CONF / "table" / f"{name}.yaml") for name in choices_in([CONF], "table")}
+    rows = [[name, table["duration"], table["description"]] for name, table in tables.items()]
+    print(aligned(["table", "takes about", "paper"], rows))
+    print("\nTimes on two cores are estimates for hydra/launcher=joblib. Run one with: cl-reproduce TABLE out=DIR")
+    return 0
+
+
+def _reproduce(table: str, lines: list[str]) -> int:
+    if table not in choices_in([CONF], "table"):
+        raise UserError(f"There is no table {table}. {suggestion(table, choices_in([CONF], 'table'))}")
+    composer, overrides = Composer(), [parse(line) for line in lines]
+    rows, source = read_study(CONF / "table" / f"{table}.yaml"), read_yaml(CONF / "published" / f"{table}.yaml")
+    is_selection = any(override.key_or_group == "rows" for override in overrides)
+    names = take(overrides, "rows")
+    chosen = select(rows, names) if names or not is_selection else []
+    for override in overrides:
+        if override.is_sweep_override() and override.key_or_group != "seed":
+            raise UserError(f"{override.input_line}: a table's cell is one setting. Only seed takes several values.")
+    with open_sweep(composer, composer.hydra_config(overrides), overrides) as sweep:
+        planned = {row.name: sweep.plan(expand([*row.overrides, *overrides])) for row in rows}
+        sweep.run([job for row in chosen for job in planned[row.name]])
+        cells = []
+        for row in rows:
+            jobs = list({job.path: job for job in planned[row.name]}.values())
+            finished = [RunFolder(job.path).final_metrics() for job in jobs if status_of(job) == "finished"]
+            changed = _protocol_changed(sweep, row, jobs[0])
+            for metric in source["cells"][row.name]:
+                cells.append(
+                    compare(source, row.name, metric, [run[metric] for run in finished if metric in run], changed)
+                )
+        print(f"\n{write_table(cells, sweep.out)}\n\nIn percent. Published: {source['source']} ({source['read_in']}).")
+        print(f"The table is in {sweep.out / 'table.csv'}")
+        return sweep.report_failures()
+
+
+def _protocol_changed(sweep: Sweep, row: Row, job: Job) -> bool:
+    own: list[Override] = expand(row.overrides)[0]
+    return settings_of(sweep.composer.compose(own)) | {"seed": 0} != job.settings | {"seed": 0}

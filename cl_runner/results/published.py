@@ -1,0 +1,97 @@
+"""Our figures beside published ones, with a verdict on each cell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from cl_runner.results.folder import write_atomically
+from cl_runner.results.formats import aligned, comma_separated, latex, markdown
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One cell of a table, in fractions. The verdict is empty where the protocol was changed."""
+
+    method: str
+    setting: str
+    metric: str
+    ours: float | None
+    std: float | None
+    n: int
+    published: float
+    published_std: float | None
+    rerun: float | None
+    tolerance: float
+    verdict: str
+    note: str
+
+
+def tolerance(deviation: float | None) -> float:
+    """Twice the published deviation, but between 1.5 and 5 points; 2 points where none is published."""
+    return 0.02 if deviation is None else min(max(2 * deviation, 0.015), 0.05)
+
+
+def compare(
+    source: Mapping[str, Any], row: str, metric: str, values: Sequence[float], protocol_changed: bool = False
+) -> Comparison:
+    """`source` is a file of published figures, and `values` has our result for each seed."""
+    cell = source["cells"][row][metric]
+    cell = cell if isinstance(cell, Mapping) else {"mean": cell}
+    unit = 100 if source.get("percent") else 1
+    published, deviation = round(cell["mean"] / unit, 6), round(cell["std"] / unit, 6) if "std" in cell else None
+    rerun = fmean(cell["rerun"]) / unit if "rerun" in cell else None
+    scale = source.get("scale", {}).get(metric, 1)
+    ours, allowed = fmean(values) * scale if values else None, tolerance(deviation)
+    notes = [f"ours times {scale}, to match the paper's definition"] if scale != 1 else []
+    if ours is None:
+        verdict = "not run"
+    elif protocol_changed:
+        verdict, notes = "", ["the protocol was changed"]
+    elif abs(ours - published) <= allowed + 1e-12:
+        verdict = "reproduced"
+    else:
+        verdict = "differs"
+        notes += ["matches the rerun of the authors' code"] if rerun and abs(ours - rerun) <= allowed else []
+        notes += [cell["note"]] if "note" in cell else []
+    spread = stdev(values) * scale if len(values) > 1 else None
+    method, setting = row.split(" ")
+    return Comparison(
+        method,
+        setting,
+        metric,
+        ours,
+        spread,
+        len(values),
+        published,
+        deviation,
+        rerun,
+        allowed,
+        verdict,
+        "; ".join(notes),
+    )
+
+
+def write_table(cells: Sequence[Comparison], out: Path) -> str:
+    """Write table.csv, .md and .tex, and return the table for a terminal."""
+    header = ["method", "setting", "metric", "ours", "n", "published", "rerun", "verdict", "note"]
+    rows = [
+        [
+            *(cell.method, cell.setting, cell.metric, _percent(cell.ours, cell.std), str(cell.n)),
+            *(_percent(cell.published, cell.published_std), _percent(cell.rerun), cell.verdict, cell.note),
+        ]
+        for cell in cells
+    ]
+    texts = {
+        "csv": comma_separated([field.name for field in fields(Comparison)], [[*asdict(c).values()] for c in cells]),
+        "md": markdown(header, rows),
+        "tex": latex(header[:-1], [row[:-1] for row in rows]),
+    }
+    for suffix, text in texts.items():
+        write_atomically(out / f"table.{suffix}", (text.rstrip("\n") + "\n").encode())
+    return aligned(header, rows)
+
+
+def _percent(mean: float | None, deviation: float | None = None) -> str:
+    return "" if mean is None else f"{100 * mean:.2f}" + ("" if deviation is None else f" ± {100 * deviation:.2f}")

@@ -1,0 +1,11 @@
+# @package _global_
+# After Beyer et al. 2022, for a GPU: a ResNet-18 teacher on CIFAR-100, and a slim, patient student.
+defaults:
+  - override /dataset: cifar100
+  - override /model: resnet18
+  - override /regularizer: dac
+  - override /augment: crop_flip
+stream: {experiences: 1}
+regime: {batch_size: 128, epochs: 100, momentum: 0.9, weight_decay: 0.0005, schedule: cosine}
+method:
+  dac: {steps: 100000, batch_size: 512, loss: kl, temperature: 2.0, view: function_matching, student: {width: 20}}

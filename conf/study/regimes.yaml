@@ -1,0 +1,13 @@
+description: Stable against plastic, and SGD against Adam, on five rotations of MNIST, with the Hessian's eigenvalues
+overrides:
+  dataset: mnist
+  stream: rotated
+  stream.max_angle: 75
+  probe: hessian
+  probe.hessian.samples: 256
+  evaluation.every: 500
+grid: {seed: [0, 1, 2]}
+rows:
+  - {name: plastic SGD, overrides: {regime: plastic}}
+  - {name: stable SGD, overrides: {regime: stable}}
+  - {name: plastic Adam, overrides: {regime: adam, regime.batch_size: 64}}

@@ -1,0 +1,43 @@
+description: van de Ven and Tolias 2019, Split MNIST in three scenarios
+duration: 3 hours
+overrides:
+  dataset: mnist
+  stream.class_order: random
+  model.hidden: [400, 400]
+  model.init: torch
+  regime: adam
+  regime.batch_size: 128
+  regime.steps: 2000
+  regime.reset_optimizer: never
+  method.ewc.estimator: predicted
+  method.ewc.samples: null
+  method.si.estimator: total
+  method.si.damping: 0.1
+  method.lwf.scaled: true
+  method.lwf.balanced: true
+grid: {seed: [0, 1, 2]}
+rows:
+  - name: none task
+    overrides: {stream.scenario: task}
+  - name: none domain
+    overrides: {stream.scenario: domain}
+  - name: none class
+    overrides: {stream.scenario: class, stream.outputs: seen}
+  - name: ewc task
+    overrides: {stream.scenario: task, regularizer: ewc, method.ewc.weight: 1.0e+7}
+  - name: ewc domain
+    overrides: {stream.scenario: domain, regularizer: ewc, method.ewc.weight: 1.0e+6}
+  - name: ewc class
+    overrides: {stream.scenario: class, stream.outputs: seen, regularizer: ewc, method.ewc.weight: 1.0e+8}
+  - name: si task
+    overrides: {stream.scenario: task, regularizer: si, method.si.weight: 50}
+  - name: si domain
+    overrides: {stream.scenario: domain, regularizer: si, method.si.weight: 500}
+  - name: si class
+    overrides: {stream.scenario: class, stream.outputs: seen, regularizer: si, method.si.weight: 0.5}
+  - name: lwf task
+    overrides: {stream.scenario: task, regularizer: lwf}
+  - name: lwf domain
+    overrides: {stream.scenario: domain, regularizer: lwf}
+  - name: lwf class
+    overrides: {stream.scenario: class, stream.outputs: seen, regularizer: lwf}

@@ -1,0 +1,33 @@
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # test processes share the cores
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, in an empty folder, and returns its exit status and output. It draws no plots."""
+    from helpers import Outcome
+
+    from cl_runner.cli import runner
+    from cl_runner.results import plots, report
+
+    write_report = report.write_report
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plots, "heat_map", lambda folder: [])
+    monkeypatch.setattr(report, "write_report", lambda *args, **options: write_report(*args, **options, plots=False))
+
+    def command(*arguments, main=runner.main):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status or 0, *capsys.readouterr())
+
+    return command

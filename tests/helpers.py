@@ -1,0 +1,95 @@
+"""Small runs for the tests, built from overrides as a user would write them."""
+
+import functools
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pytest
+import torch
+
+from cl_runner.cli import composing
+from cl_runner.cli.building import build_setup, load_dataset
+from cl_runner.cli.paths import CONF, choices_in
+from cl_runner.data.examples import Batch
+from cl_runner.vectors import read_weights
+
+ROOT = Path(__file__).parents[1]
+OWN = ["--config-dir", ROOT / "tests/own/conf"]
+METHODS = [name for name in choices_in([CONF], "regularizer") if name != "none"]
+TINY = ["stream.experiences=3", "stream.samples=30", "stream.test_samples=40"]
+QUICK_METHODS = ["method.dac.steps=4", "method.dac.batch_size=8", "method.mer.inner_batches=2"]
+QUICK_METHODS += ["method.lamaml.inner_batch_size=5", "method.ewc.samples=8", "method.mas.samples=8"]
+
+needs_mnist = pytest.mark.skipif(not os.environ.get("CL_RUNNER_DATA"), reason="CL_RUNNER_DATA is not set")
+parse = functools.cache(composing.parse)
+composer = functools.cache(composing.Composer)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def using(method):
+    """The overrides that choose a method, with an objective that it serves."""
+    return [f"regularizer={method}", *(["objective=simclr"] if method == "cassle" else [])]
+
+
+def config(*overrides):
+    return composer().compose([parse(line) for line in overrides])
+
+
+def build(*overrides, tiny=True, dataset=None):
+    resolved = config(*(TINY + QUICK_METHODS if tiny else []), *overrides)
+    return build_setup(resolved, Path()).experiment(dataset or load_dataset(resolved))
+
+
+def train(*overrides, **options):
+    experiment = build(*overrides, **options)
+    experiment.run()
+    return experiment.learner
+
+
+trained = functools.cache(train)  # for reference runs, which no test may change
+
+
+def weights(learner):
+    return read_weights(list(learner.deployed.parameters()))
+
+
+def table(learner, name):
+    return pd.read_csv(io.StringIO(learner.records.tables[name].text()))
+
+
+def final(learner, metric):
+    return table(learner, "metrics")[metric].iloc[-1]
+
+
+def batch_of(learner, experience, count=10):
+    return learner.stream.experiences[experience].train.batch(torch.arange(count))
+
+
+def batch(x, y, t=0):
+    y = torch.as_tensor(y)
+    return Batch(torch.as_tensor(x, dtype=torch.float32), y, torch.full_like(y, t))
+
+
+def info(folder):
+    return json.loads((Path(folder) / "run.json").read_text())
+
+
+def contents(folder, pattern="*"):
+    return {file.name: file.read_bytes() for file in Path(folder).glob(pattern) if file.is_file()}
+
+
+def in_new_process(*arguments, cwd=None, env=None):
+    command = [sys.executable, "-m", "cl_runner", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {}), timeout=600)
+    return Outcome(done.returncode, done.stdout, done.stderr)

@@ -1,0 +1,2 @@
+norm:
+  _target_: own_parts.Norm

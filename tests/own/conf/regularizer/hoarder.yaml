@@ -1,0 +1,3 @@
+hoarder:
+  _target_: own_parts.Hoarder
+  weight: 0.1

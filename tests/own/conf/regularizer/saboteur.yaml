@@ -1,0 +1,4 @@
+saboteur:
+  _target_: own_parts.Saboteur
+  how: nothing
+  once: null

@@ -1,0 +1,73 @@
+"""Runs the examples of each page in order, in an empty folder. Console blocks are too long to run, and are checked."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, composer, parse
+
+from cl_runner.cli import report, reproduce, runner
+from cl_runner.cli.paths import CONF
+from cl_runner.cli.study import expand
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = {
+    "cl-runner": runner.main,
+    "scripts/run": runner.main,
+    "cl-report": report.main,
+    "cl-reproduce": reproduce.main,
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    return [words for line in block.replace("\\\n", " ").splitlines() if (words := shlex.split(line, comments=True))]
+
+
+@pytest.mark.filterwarnings("error:.*(plays no part|never changed a step)")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])
+    variables = {}
+    for language, block in blocks(page):
+        if named := re.match(r"# (\S+\.(?:py|yaml))\n", block):  # a file for the reader to save
+            Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(named[1]).write_text(block)
+        elif language == "python":
+            exec(block, variables)
+        elif language == "bash":
+            for program, *arguments in commands(block):
+                outcome = cli(*arguments, main=COMMANDS[program])
+                assert not outcome.status, outcome.err
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+        assert (page.parent / target).exists()
+
+
+def test_the_long_examples_name_real_choices_and_settings():
+    long = [
+        words
+        for page in PAGES
+        for language, block in blocks(page)
+        if language == "console"
+        for words in commands(block)
+    ]
+    assert long
+    for program, *arguments in long:
+        if program == "cl-reproduce" and arguments:
+            assert (CONF / "table" / f"{arguments[0]}.yaml").exists()
+        elif program in ("cl-runner", "scripts/run") and "--config-path" not in arguments:
+            studies = [line.removeprefix("study=") for line in arguments if line.startswith("study=")]
+            assert all((CONF / "study" / f"{name}.yaml").exists() for name in studies)
+            overrides = [parse(line) for line in arguments if "=" in line and not line.startswith(("study=", "rows="))]
+            composer().hydra_config(overrides)
+            composer().compose(expand([o for o in overrides if not o.is_interval_sweep()])[0])
+
+
+def test_the_guides_method_is_short():
+    (method,) = [block for _, block in blocks(ROOT / "docs/extending.md") if "(cl_runner.Regularizer)" in block]
+    assert len(method.splitlines()) < 25

@@ -1,0 +1,104 @@
+import functools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import OWN, TINY
+from torch import nn
+
+import cl_runner
+from cl_runner import UserError
+
+
+def test_every_exported_name_exists():
+    assert all(getattr(cl_runner, name).__name__ == name for name in cl_runner.__all__)
+
+
+def test_objects_give_the_commands_results_and_can_be_used_again(cli):
+    cli("regularizer=[derpp,gem]", "method.gem.margin=0", "stream.samples=30", "seed=2", "out=run")
+    parts = {
+        "stream": cl_runner.SplitStream(samples=30),
+        "regularizers": [cl_runner.GEM(margin=0), cl_runner.DERPlusPlus()],
+    }
+    for _ in range(2):
+        result = cl_runner.run(cl_runner.digits(), **parts, seed=2, quiet=True)
+        assert result.R.equals(pd.read_csv("run/R.csv", index_col="after"))
+
+
+def test_a_run_leaves_the_callers_random_state_alone():
+    before = torch.get_rng_state()
+    cl_runner.run(cl_runner.digits(), cl_runner.SplitStream(samples=10), quiet=True)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_arguments_are_checked_in_python_too():
+    with pytest.raises(UserError, match="margin=-1 is not allowed"):
+        cl_runner.GEM(margin=-1)
+    with pytest.raises(UserError, match=r"gives \[3\] for each example.*into 10 logits"):
+        cl_runner.run(cl_runner.digits(), model=nn.Sequential(nn.Flatten(), nn.Linear(64, 3)))
+
+
+def test_a_penalty_without_a_gradient_is_refused():
+    class Detached(cl_runner.Regularizer):
+        def penalty(self, step):
+            return step.outputs.detach().square().mean()
+
+    with pytest.raises(UserError, match="penalty of detached"):
+        cl_runner.run(cl_runner.digits(), regularizers=[Detached()], quiet=True)
+
+
+def test_a_folder_from_python_is_resumed_refused_and_loaded(tmp_path):
+    def run(weight):
+        model, stream = functools.partial(cl_runner.mlp, hidden=[8]), cl_runner.SplitStream(samples=20)
+        return cl_runner.run(
+            cl_runner.digits(), stream, model, regularizers=[cl_runner.L1(weight)], out=tmp_path, quiet=True
+        )
+
+    first = run(0.01)
+    assert run(0.01).R.equals(first.R)
+    with pytest.raises(UserError, match=r"method\.l1\.weight: 0\.01 there, 0\.02 now"):
+        run(0.02)
+    x = cl_runner.digits().test.x
+    assert torch.equal(cl_runner.load_model(tmp_path).outputs(x), first.model.outputs(x))
+    assert cl_runner.load_runs(tmp_path)["acc"].tolist() == first.metrics["acc"].tolist()
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "stream.scenario=task",
+        "stream.scenario=domain",
+        "stream.scenario=task baseline=independent",
+        "stream.scenario=task model=linear trainer.precision=64-true",
+        "stream.scenario=task regularizer=dac method.dac={steps:20,student:{hidden:[9]}}",
+    ],
+)
+def test_a_loaded_model_predicts_the_users_labels_as_r_scored_them(cli, overrides):
+    rng, names = np.random.default_rng(0), np.array(["ash", "elm", "fir", "oak"])
+    y = np.arange(400) % 4
+    x = (rng.integers(0, 200, (400, 5, 4, 3)) + 15 * np.eye(4, dtype=int)[y][:, None, :, None]).astype(np.uint8)
+    np.savez("d.npz", x_train=x[:200], y_train=names[y[:200]], x_test=x[200:], y_test=names[y[200:]])
+    command = ["dataset=npz", "dataset.path=d.npz", "dataset.standardize=true", "stream.experiences=2"]
+    assert cli(*OWN, *command, *overrides.split(), "out=run").status == 0
+    model, last = cl_runner.load_model("run"), pd.read_csv("run/R.csv").iloc[-1]
+    for experience in (1, 2):
+        rows = 200 + np.flatnonzero(y[200:] // 2 == experience - 1)
+        assert (model.predict(x[rows], experience) == names[y[rows]]).mean() == last[f"exp_{experience}"]
+    with pytest.raises(UserError, match="Give experience="):
+        model.predict(x)
+
+
+def test_a_self_supervised_run_loads_as_an_encoder(cli):
+    cli(*TINY, "objective=simclr", "out=run")
+    assert cl_runner.load_model("run").outputs(np.zeros((3, 8, 8))).shape == (3, 100)
+
+
+def test_a_folder_cannot_name_other_code_to_call(cli):
+    cli(*TINY, "out=run")
+    saved = torch.load("run/checkpoint.pt", weights_only=True)
+    torch.save(saved | {"architecture": {"_target_": "os.mkdir", "path": "called"}}, "run/checkpoint.pt")
+    with pytest.raises(UserError, match="Pass it as model="):
+        cl_runner.load_model("run")
+    assert not Path("called").exists()

@@ -1,0 +1,131 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import batch_of, build, final, table, train, weights
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+
+import cl_runner
+from cl_runner.objectives.scoring import LinearProbe, knn_logits
+from cl_runner.objectives.two_views import BYOL, BarlowTwins, SimCLR, VICReg
+
+OBJECTIVES = ["simclr", "barlow", "byol", "vicreg"]
+A, B = np.random.default_rng(0).normal(scale=0.7, size=(2, 6, 4))
+
+
+def cosine(a, b):
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def loss_of(objective):
+    return objective.pair_loss(torch.from_numpy(A), torch.from_numpy(B)).item()
+
+
+def test_simclr_against_a_loop():
+    z = np.concatenate([A, B])
+    terms = [
+        math.log(sum(math.exp(cosine(z[i], z[k]) / 0.2) for k in range(12) if k != i))
+        - cosine(z[i], z[(i + 6) % 12]) / 0.2
+        for i in range(12)
+    ]
+    assert loss_of(SimCLR()) == pytest.approx(np.mean(terms))
+
+
+def test_barlow_twins_against_numpys_correlation():
+    c = np.corrcoef(A.T, B.T)[:4, 4:]
+    expected = 0.1 * sum((1 - c[i, j]) ** 2 if i == j else 0.005 * c[i, j] ** 2 for i in range(4) for j in range(4))
+    assert loss_of(BarlowTwins()) == pytest.approx(expected, rel=1e-4)
+
+
+def test_byol_against_a_loop():
+    assert loss_of(BYOL()) == pytest.approx(np.mean([2 - 2 * cosine(a, b) for a, b in zip(A, B, strict=True)]))
+
+
+def test_vicreg_against_numpys_covariance():
+    expected = invariance = 25 * np.mean((A - B) ** 2)
+    for c in (np.cov(A.T), np.cov(B.T)):
+        expected += 25 * np.mean(np.maximum(0, 1 - np.sqrt(np.diag(c) + 1e-4))) + 2 * np.sum(np.triu(c, 1) ** 2) / 4
+    assert loss_of(VICReg()) == pytest.approx(expected)
+    assert VICReg().distillation(torch.from_numpy(A), torch.from_numpy(B)).item() == pytest.approx(invariance)
+
+
+def test_byols_target_is_a_moving_average():
+    learner = build("objective=byol", "objective.momentum=0.9").learner
+    before = weights(learner)
+    learner.train_on(batch_of(learner, 0))
+    target = torch.cat([weight.flatten() for weight in learner.objective.target.parameters()])
+    torch.testing.assert_close(target, 0.9 * before + 0.1 * weights(learner))
+
+
+def test_the_probes_agree_with_scikit_learn():
+    digits = cl_runner.digits()
+    x, y, queries = digits.train.x[:400].flatten(1), digits.train.y[:400], digits.test.x.flatten(1)
+    knn = KNeighborsClassifier(20, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07)).fit(x, y)
+    assert np.array_equal(knn_logits(x, y, queries, 10, 20, None).argmax(1), knn.predict(queries))
+    probe = LinearProbe(x, y, 10)
+    theirs = LogisticRegression(C=1 / (2e-3 * 400), max_iter=500).fit((x - probe.mean) / probe.deviation, y)
+    assert (probe(queries).argmax(1).numpy() == theirs.predict((queries - probe.mean) / probe.deviation)).mean() > 0.98
+
+
+@pytest.mark.parametrize("classifier", ["knn", "linear"])
+def test_training_never_sees_a_label_and_scoring_leaves_the_encoder_alone(classifier):
+    digits = cl_runner.digits()
+    overrides = (
+        "objective=simclr",
+        "regularizer=cassle",
+        "stream=permuted",
+        f"objective.scoring.classifier={classifier}",
+    )
+    true = train(*overrides)
+    false = train(
+        *overrides, dataset=cl_runner.arrays(digits.train.x, digits.train.y.roll(7), digits.test.x, digits.test.y)
+    )
+    torch.testing.assert_close(true.network.state_dict(), false.network.state_dict(), rtol=0, atol=0)
+    assert final(true, "acc") > final(false, "acc") + 0.1
+    assert true.objective.score == classifier
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_training_raises_probe_accuracy(name):
+    """The class is the direction of stripes, under random brightness, contrast and phase."""
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    stripes = np.sin(np.arange(8) * 1.5 + rng.uniform(0, 7, (400, 1)))[:, None, :].repeat(8, 1)
+    stripes[y == 1] = stripes[y == 1].transpose(0, 2, 1)
+    x = rng.uniform(0.3, 0.7, (400, 3, 1, 1)) + rng.uniform(0.05, 0.15, (400, 1, 1, 1)) * stripes[:, None]
+    network = [
+        "model=convnet",
+        "model.norm=batch",
+        "model.width=4",
+        "model.depth=2",
+        "objective.hidden=32",
+        "objective.embedding=16",
+    ]
+    regime = [
+        "regime=adam",
+        "regime.lr=0.01",
+        "regime.batch_size=32",
+        "regime.steps=80",
+        "objective.views.smallest_crop=0.6",
+    ]
+    learner = train(
+        f"objective={name}", "stream.experiences=1", *network, *regime, tiny=False, dataset=cl_runner.arrays(x, y)
+    )
+    untrained, after = table(learner, "R")["exp_1"]
+    assert after > untrained + 0.1
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_cassle_averages_the_objectives_loss_over_both_views(name):
+    learner = train(f"objective={name}", "regularizer=cassle", "method.cassle.weight=0.5", "regime=adam")
+    (cassle,) = learner.methods
+    before = copy.deepcopy(cassle.predictor)
+    total, step = learner.loss(batch_of(learner, 2))
+    predicted, old = cassle.predictor(step.outputs), cassle.teacher(step.view.x)
+    terms = [learner.objective.distillation(predicted[half], old[half]) for half in (slice(10), slice(10, 20))]
+    torch.testing.assert_close(total, step.task_loss + 0.5 * sum(terms) / 2)
+    learner.train_on(batch_of(learner, 2))
+    assert not torch.equal(cassle.predictor[0].weight, before[0].weight)
