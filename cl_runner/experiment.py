@@ -15,6 +15,7 @@ from cl_runner.data.stream import Experience
 from cl_runner.drift import RateController
 from cl_runner.errors import Diverged, UserError
 from cl_runner.fit import Fit, FitState
+from cl_runner.interrupts import stop_if_asked
 from cl_runner.learner import Learner
 from cl_runner.models.access import measuring
 from cl_runner.models.routing import Routed
@@ -134,6 +135,7 @@ class Experiment:
     def _before_step(self, fit: Fit) -> None:
         """Intervals are served just before the next step, so that an experience's last step is logged only once."""
         learner, every = self.learner, self.evaluation.every
+        stop_if_asked()
         if fit.state.step == 0:
             return
         if self.progress.bar is not None:

@@ -7,9 +7,18 @@ from contextlib import contextmanager
 
 from cl_runner.errors import Interrupted
 
+_received: list[int] = []
+
 
 def _interrupt(number: int, frame: object) -> None:
+    _received.append(number)
     raise Interrupted(number)
+
+
+def stop_if_asked() -> None:
+    """Python drops an exception that strikes within a finalizer, so loops ask again."""
+    if _received:
+        raise Interrupted(_received[0])
 
 
 @contextmanager
@@ -24,3 +33,5 @@ def interruptible() -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+        if previous:
+            _received.clear()

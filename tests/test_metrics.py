@@ -63,13 +63,12 @@ def test_cumulative_training_sees_all_the_data_so_far():
     assert final(train("baseline=cumulative", tiny=False), "acc") > 0.85
 
 
-def test_independent_networks_forget_nothing_and_can_start_from_the_last():
-    fresh = train("baseline=independent", "stream=rotated", "stream.max_angle=0", "stream.samples=100")
-    chained = train(
-        "baseline=independent", "stream=rotated", "stream.max_angle=0", "stream.samples=100", "independent_start=last"
-    )
-    assert final(fresh, "bwt") == final(chained, "bwt") == 0
-    assert table(chained, "R")["exp_3"].iloc[-1] > table(fresh, "R")["exp_3"].iloc[-1] + 0.1
+@pytest.mark.parametrize("start", ["fresh", "last"])
+def test_independent_networks_forget_nothing_and_can_start_from_the_last(start):
+    learner = train("baseline=independent", f"independent_start={start}", "regime.first.lr=0.1", "regime.lr=1e-9")
+    first, _, third = (branch.head.weight for branch in learner.network.branches)
+    assert first.allclose(third, atol=1e-6) == (start == "last")
+    assert final(train("baseline=independent", f"independent_start={start}"), "bwt") == 0
 
 
 def test_multimodal_has_an_input_layer_for_each_experience():

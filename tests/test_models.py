@@ -46,7 +46,7 @@ def test_initial_weights():
     [
         "model.activation=lwta",
         "model.activation=maxout",
-        "model=convnet model.norm=none model.depth=2",
+        "model=convnet model.norm=none model.depth=2 regime=adam regime.lr=0.01",
         "model=convnet model.activation=lwta model.depth=2",
         "model=slim_resnet18 model.width=4 regime.batch_size=20",
     ],

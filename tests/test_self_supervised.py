@@ -95,7 +95,7 @@ def test_training_raises_probe_accuracy(name):
     y = np.arange(400) % 2
     stripes = np.sin(np.arange(8) * 1.5 + rng.uniform(0, 7, (400, 1)))[:, None, :].repeat(8, 1)
     stripes[y == 1] = stripes[y == 1].transpose(0, 2, 1)
-    x = rng.uniform(0.3, 0.7, (400, 3, 1, 1)) + rng.uniform(0.05, 0.15, (400, 1, 1, 1)) * stripes[:, None]
+    x = rng.uniform(0.3, 0.7, (400, 1, 1, 1)) + rng.uniform(0.05, 0.15, (400, 1, 1, 1)) * stripes[:, None]
     network = [
         "model=convnet",
         "model.norm=batch",

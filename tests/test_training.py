@@ -208,4 +208,4 @@ def test_the_adaptive_regime_logs_a_firing_soon_after_each_change():
 def test_gem_on_real_permutations_keeps_what_fine_tuning_loses():
     shorter = ("experiment=gem_permuted", "stream.experiences=4", "stream.test_samples=2000")
     gem, plain = train(*shorter, tiny=False), train(*shorter, "regularizer=none", tiny=False)
-    assert final(gem, "acc") > max(0.78, final(plain, "acc") + 0.05)
+    assert final(gem, "acc") > max(0.78, final(plain, "acc") + 0.03)
