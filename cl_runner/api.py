@@ -69,7 +69,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Result:
-    """Train on a stream. The objects are copied, so they can be used again. With `out`, the run is saved and resumed."""
+    """Train on a stream. The objects are copied, and can be used again. With `out`, the run is saved and resumed."""
     if not isinstance(dataset, Dataset):
         raise UserError("dataset must come from cl_runner.arrays(x, y), cl_runner.digits() or another source.")
     folder = None if out is None else RunFolder(Path(out))

@@ -100,13 +100,21 @@ def check(key: str, value: Any, hint: Any) -> None:
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence with the nearest choice, if one is near, and one with all of them."""
     choices = sorted(choices)
-    nearest = difflib.get_close_matches(name, choices, n=1)
+    transposed = [choice for choice in choices if sorted(choice) == sorted(name.lower())]
+    nearest = transposed or difflib.get_close_matches(name, choices, n=1)
     return (f"Did you mean {nearest[0]}? " if nearest else "") + f"Allowed: {', '.join(choices) or 'none'}."
+
+
+def parameters_of(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """For a class, those of its `__init__`, whatever its `__new__` accepts."""
+    if inspect.isclass(target) and inspect.isfunction(target.__init__):
+        return dict(list(inspect.signature(target.__init__).parameters.items())[1:])
+    return dict(inspect.signature(target).parameters)
 
 
 def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], prefix: str = "") -> None:
     """Check the names, types and ranges of keyword arguments without calling the target."""
-    parameters = inspect.signature(target).parameters
+    parameters = parameters_of(target)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     called = target.func if isinstance(target, functools.partial) else target
     hints = _hints(called.__init__ if inspect.isclass(called) else called)

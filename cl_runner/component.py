@@ -25,13 +25,15 @@ class Component(nn.Module):
         vars(component)["_called_with"] = (args, kwargs)
         return component
 
+    def __init__(self) -> None:  # unlike nn.Module's, this signature says that there are no settings
+        super().__init__()
+
     def constructor_arguments(self) -> dict[str, Any]:
         """The settings of a component that was built in Python, defaults included."""
         args, kwargs = vars(self)["_called_with"]
         bound = inspect.signature(type(self).__init__).bind(self, *args, **kwargs)
         bound.apply_defaults()
-        unnamed = ("args", "kwargs")
-        return {name: value for name, value in list(bound.arguments.items())[1:] if name not in unnamed or value}
+        return dict(list(bound.arguments.items())[1:])
 
     @property
     def network(self) -> nn.Module:

@@ -19,7 +19,7 @@ from cl_runner.models.routing import forward
 from cl_runner.objectives.base import Objective
 from cl_runner.optimizers import make_optimizer
 from cl_runner.probes.base import Probe
-from cl_runner.randomness import derive_seed, seeded
+from cl_runner.randomness import derive_seed, seed_globally, seeded
 from cl_runner.regime import Regime
 from cl_runner.regularizers.base import Regularizer
 from cl_runner.results.records import Records
@@ -108,7 +108,7 @@ class Learner:
 
     def reseed(self, *moment: str | int) -> None:
         """Restart every random stream from the seed and the moment, so that a resumed run draws the same numbers."""
-        torch.manual_seed(derive_seed(self.seed, "dropout", *moment))
+        seed_globally(self.seed, "dropout", *moment)
         self.generator.manual_seed(derive_seed(self.seed, "augmentation", *moment))
         for key, component in self.components.items():
             component.generator.manual_seed(derive_seed(self.seed, key, *moment))

@@ -1,5 +1,6 @@
 """Gradient projections: GEM's quadratic program and A-GEM's closed form."""
 
+import warnings
 from typing import Literal
 
 import numpy as np
@@ -88,7 +89,9 @@ def _by_cvxpy(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
 
     u = cvxpy.Variable(matrix.shape[1], nonneg=True)
     problem = cvxpy.Problem(cvxpy.Minimize(cvxpy.sum_squares(matrix @ u - target)))
-    problem.solve(solver=cvxpy.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-12)
+    with warnings.catch_warnings():  # "inaccurate" here means within Clarabel's usual tolerances, short of these
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        problem.solve(solver=cvxpy.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-12)
     if u.value is None:
         raise Diverged(f"GEM's quadratic program ended as {problem.status}")
     return np.maximum(u.value, 0)

@@ -17,10 +17,18 @@ def random_stream(seed: int, *name: str | int) -> torch.Generator:
     return torch.Generator().manual_seed(derive_seed(seed, *name))
 
 
+def seed_globally(seed: int, *name: str | int) -> None:
+    """Seed the generators that initialisation and dropout use."""
+    if torch.cuda.is_initialized() or torch.backends.mps.is_available():
+        torch.manual_seed(derive_seed(seed, *name))
+    else:  # torch.manual_seed takes milliseconds to queue calls for devices that are not in use
+        torch.default_generator.manual_seed(derive_seed(seed, *name))
+
+
 @contextmanager
 def seeded(seed: int, *name: str | int) -> Iterator[None]:
-    """Seed torch's global generator, which initialisation and dropout use, and put it back afterwards."""
+    """Seed the global generators, and put them back afterwards."""
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices=devices):
-        torch.manual_seed(derive_seed(seed, *name))
+        seed_globally(seed, *name)
         yield

@@ -98,7 +98,7 @@ method:
     batch_size: 256
   interference:
     _target_: cl_runner.regularizers.interference.Interference
-    weight: 1.0
+    weight: 0.3
     buffer: 200
     batch_size: 32
     sampling: class_balanced

@@ -1,3 +1,5 @@
+import gc
+import importlib
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -8,6 +10,13 @@ from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _settled_imports():
+    """A sweep collects garbage after each job, which is quick only once the libraries are out of its way."""
+    importlib.import_module("cl_runner.setup")
+    gc.freeze()
 
 
 @pytest.fixture

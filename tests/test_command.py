@@ -1,6 +1,5 @@
 """A single run from the command line."""
 
-import inspect
 import json
 import os
 import pkgutil
@@ -14,6 +13,7 @@ import pytest
 import yaml
 from helpers import METHODS, OWN, ROOT, TINY, config, contents, in_new_process, info
 
+from cl_runner.checks import parameters_of
 from cl_runner.cli import job
 from cl_runner.cli.paths import CONF, choices_in
 from cl_runner.results.folder import locked, new_folder
@@ -72,6 +72,7 @@ def test_the_same_seed_and_the_saved_config_give_the_same_bytes(cli):
         ("stream.scenario=klass", "one of class, task, domain"),
         ("baseline=join", "joint, cumulative"),
         ("seed=-1", "seed=-1"),
+        ("+objective.weight=1", "no setting objective.weight"),
         ("threads=0", "threads=0"),
         ("sed=1", "Did you mean seed?"),
         ("+sed=1", "Did you mean seed?"),
@@ -178,7 +179,7 @@ def test_the_yaml_and_python_have_the_same_settings_and_defaults(choice):
             yield from (node for item in value.values() for node in nodes(item))
 
     for node in nodes(config(choice)):
-        for name, parameter in inspect.signature(pkgutil.resolve_name(node["_target_"])).parameters.items():
+        for name, parameter in parameters_of(pkgutil.resolve_name(node["_target_"])).items():
             if name not in ("input_shape", "outputs", "adaptive") and not isinstance(node[name], dict):
                 assert node[name] == json.loads(json.dumps(parameter.default)), (node["_target_"], name)
 

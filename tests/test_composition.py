@@ -122,10 +122,8 @@ def test_only_training_steps_move_batchnorms_statistics(overrides):
     "name", ["gem", "agem", "er", "der", "derpp", "lwf", "dac", "mer", "lamaml", "ewc", "si", "mas"]
 )
 def test_with_its_defaults_a_method_forgets_less_on_the_digits(name):
-    overrides = ("stream.scenario=task",)
-    assert (
-        final(train(*overrides, *using(name), tiny=False), "acc") > final(trained(*overrides, tiny=False), "acc") + 0.02
-    )
+    ours, plain = train("stream.scenario=task", *using(name), tiny=False), trained("stream.scenario=task", tiny=False)
+    assert final(ours, "forgetting") < 0.8 * final(plain, "forgetting")
 
 
 @pytest.mark.parametrize("baseline", ["independent", "multimodal", "cumulative"])
@@ -136,7 +134,9 @@ def test_methods_work_under_the_references(baseline):
 
 def test_a_fixed_buffer_stays_the_same_size_over_200_experiences():
     overrides = ["stream=recurring", "stream.experiences=200", "stream.samples=null", "stream.test_samples=1"]
-    experiment = build(*overrides, "regularizer=[derpp,ewc]", "method.derpp.buffer=50", "model.hidden=[4]")
+    experiment = build(
+        *overrides, "regularizer=[derpp,ewc]", "method.derpp.buffer=50", "regime.lr=0.001", "model.hidden=[4]"
+    )
     learner, sizes = experiment.learner, []
     derpp, ewc = learner.methods
     for experience in experiment.experiences:  # without the 40,000 evaluations of a whole run

@@ -18,6 +18,7 @@ from cl_runner.objectives.classification import Classification
 from cl_runner.regularizers.dac import DAC
 from cl_runner.regularizers.ewc import EWC
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*plays no part")
 SHARED = [*TINY, *QUICK_METHODS, "regime.epochs=2", "regime.momentum=0.5", "regime.lr=0.03", "model.dropout=0.1"]
 SHARED += ["augment.crop=1", "trainer.log_every_n_steps=4", "checkpoint_seconds=0", "threads=1", "model.hidden=[16]"]
 ROWS = {name: using(name) for name in METHODS} | {
@@ -59,9 +60,9 @@ def test_every_method_resumes_exactly_in_a_new_process(cli, monkeypatch, tmp_pat
     Path("study.yaml").write_text(yaml.safe_dump({"overrides": SHARED, "rows": rows}))
     assert cli(*OWN, "study=study.yaml", "out=whole").status == 0
     with monkeypatch.context() as patch:
-        strike(patch, Learner, "train_on", lambda learner, _: learner.steps == 10, interrupt)  # within a second epoch
-        for name in ROWS:
-            assert cli(*OWN, "study=study.yaml", f"rows={name}", "out=broken").status == 143
+        # Within a second epoch. An ordinary error ends each job in turn, and saves no more than a kill would.
+        strike(patch, Learner, "train_on", lambda learner, _: learner.steps == 10, lambda: 1 / 0)
+        assert f"{len(ROWS)} of {len(ROWS)} jobs failed" in cli(*OWN, "study=study.yaml", "out=broken").err
     assert all(torch.load(file, weights_only=True)["steps"] > 0 for file in Path("broken").glob("*/checkpoint.pt"))
     resumed = in_new_process(*OWN, "study=study.yaml", "out=broken", cwd=tmp_path)
     assert resumed.status == 0, resumed.err

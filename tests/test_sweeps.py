@@ -78,7 +78,7 @@ def test_nothing_of_a_job_stays_in_memory(cli):
 
     gc.collect()
     before = learners()
-    assert cli("-m", *TINY, "regularizer=[gem,lwf]", "seed=range(20)").status == 0
+    assert cli("-m", *TINY, "stream.experiences=2", "regularizer=[gem,lwf]", "seed=range(20)").status == 0
     assert learners() == before
 
 

@@ -84,7 +84,11 @@ def test_every_row_has_valid_settings_that_no_other_row_has(file):
 )
 def test_every_preset_takes_its_first_steps(overrides):
     """With its own network and methods, on a few small random images."""
-    fewer = ["stream.samples=null", "method.dac={steps:1,batch_size:2,inversion_images:2,inversion_steps:1}"]
+    fewer = [
+        "stream.samples=null",
+        "regime.clip_norm=1",
+        "method.dac={steps:1,batch_size:2,inversion_images:2,inversion_steps:1}",
+    ]
     config = composer().compose([*overrides, *map(parse, fewer)])
     images = np.random.default_rng(0).random((100, 3, 4, 4), dtype="float32")
     experiment = build_setup(config, Path()).experiment(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hydra._internal.utils import _locate
 
-from cl_runner.checks import check_arguments
+from cl_runner.checks import check_arguments, parameters_of
 from cl_runner.errors import UserError, message_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def deferred(node: Mapping[str, Any], key: str, nested: bool = True) -> Callable
     if nested:
         settings = {name: build(value, f"{key}.{name}") for name, value in settings.items()}
     check_arguments(target, settings, f"{key}.")
-    for name, parameter in inspect.signature(target).parameters.items():
+    for name, parameter in parameters_of(target).items():
         is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         if is_named and parameter.default is parameter.empty and name not in (*settings, *SUPPLIED):
             raise UserError(f"{key}.{name} has no default. Add it to the YAML, or +{key}.{name}=... to the command.")

@@ -52,7 +52,8 @@ def parse(override: str) -> Override:
         return OverridesParser.create().parse_overrides([override])[0]
     except HydraException as error:
         raise UserError(
-            f"Cannot read the override {override}: {str(error).splitlines()[0]}.\nWrite KEY=VALUE. Put lists in quotes, "
+            f"Cannot read the override {override}: {str(error).splitlines()[0]}.\n"
+            "Write KEY=VALUE. Put lists in quotes, "
             """as in 'regularizer=[lwf,l1]', and quote odd characters twice, as in 'dataset.path="my (1).csv"'."""
         ) from error
 
@@ -74,16 +75,24 @@ class Composer:
         GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2("cl-runner", search_path)
         self._composed: dict[tuple[str, ...], Config] = {}
+        self._last: tuple[tuple[str, ...], DictConfig] | None = None
 
     def options(self, group: str) -> list[str]:
         return sorted(self.hydra.config_loader.get_group_options(group))
 
     def hydra_config(self, overrides: Sequence[Override]) -> DictConfig:
         """The config with Hydra's own node: its launcher and its sweeper."""
-        own = [o for o in overrides if o.is_hydra_override() or o.key_or_group == "experiment"]
-        lines = [self._choice(o) if self._is_group(o) else str(o.input_line) for o in own if not o.is_sweep_override()]
-        with _config_errors():
-            return self.hydra.config_loader.load_configuration(self.config_name, lines, RunMode.MULTIRUN)
+        own = [o for o in overrides if (o.is_hydra_override() or self._is_group(o)) and not o.is_sweep_override()]
+        return self._load(tuple(self._choice(o) if self._is_group(o) else str(o.input_line) for o in own))
+
+    def _load(self, lines: tuple[str, ...]) -> DictConfig:
+        if self._last is None or self._last[0] != lines:  # a single run asks twice for the same
+            with _config_errors():
+                self._last = (
+                    lines,
+                    self.hydra.config_loader.load_configuration(self.config_name, list(lines), RunMode.RUN),
+                )
+        return self._last[1]
 
     def compose(self, overrides: Sequence[Override], warn: bool = False) -> Config:
         overrides = [o for o in overrides if not o.is_hydra_override() or o.key_or_group == "hydra.searchpath"]
@@ -124,8 +133,7 @@ class Composer:
 
     def _groups(self, choices: tuple[str, ...]) -> Config:
         if choices not in self._composed:
-            with _config_errors():
-                composed = self.hydra.config_loader.load_configuration(self.config_name, list(choices), RunMode.RUN)
+            composed = self._load(choices)
             config = cast(Config, OmegaConf.to_container(composed))
             del config["hydra"]
             for key in (*LISTS, "method"):

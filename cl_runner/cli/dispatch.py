@@ -52,7 +52,7 @@ def _train(composer: Composer, overrides: list[Override], multirun: bool) -> int
         for override in overrides:
             if override.is_sweep_override() or override.key_or_group in ("hydra/launcher", "hydra/sweeper"):
                 raise UserError(
-                    f"{override.input_line} asks for a sweep. Add -m, or write a list as '{override.key_or_group}=[a,b]'."
+                    f"{override.input_line} asks for a sweep. Add -m, or write a list: '{override.key_or_group}=[a,b]'."
                 )
         return run_single(composer, overrides)
 

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "overrides",
         nargs="*",
-        help="as for cl-runner, such as out=DIR, seed=1,2 or hydra/launcher=joblib; rows=gem,ewc selects rows by method "
+        help="as for cl-runner, such as out=DIR, seed=1,2 or hydra/launcher=joblib; rows=gem,ewc selects by method "
         "or setting, and rows=[] runs none",
     )
     args = parser.parse_args(argv)

@@ -18,7 +18,7 @@ class Interference(Replay):
     @checked
     def __init__(
         self,
-        weight: NonNegative = 1.0,
+        weight: NonNegative = 0.3,
         buffer: Count = 200,
         batch_size: Count = 32,
         sampling: Sampling = "class_balanced",

@@ -44,7 +44,7 @@ def compare(
     rerun = fmean(cell["rerun"]) / unit if "rerun" in cell else None
     scale = source.get("scale", {}).get(metric, 1)
     ours, allowed = fmean(values) * scale if values else None, tolerance(deviation)
-    notes = [f"ours times {scale}, to match the paper's definition"] if scale != 1 else []
+    notes = [f"ours times {scale}, to match the paper's definition"] if scale != 1 and values else []
     if ours is None:
         verdict = "not run"
     elif protocol_changed:
