@@ -78,7 +78,7 @@ def run(
         model=model,
         regime=regime or Regime(),
         objective=copy.deepcopy(objective or Classification()),
-        trainers=Trainers(trainer or {}, folder and folder.path),
+        trainers=Trainers(trainer or {}, None if folder is None else folder.path),
         regularizers=_named(regularizers),
         probes=_named(probes),
         augment=augment or Augmentation(),

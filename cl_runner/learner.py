@@ -179,7 +179,7 @@ class Learner:
         }
         views = [view, *(replayed for batches in extra.values() for replayed in batches)]
         joined = self._shares_forward and len(views) > 1
-        with recording(self._watched) if self._watched else nullcontext([]) as activations:
+        with recording(self._watched) as activations:
             outputs = forward(self.network, Batch.join(views) if joined else view)
         if joined:
             outputs, *rest = outputs.split([len(part) for part in views])

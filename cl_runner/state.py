@@ -86,12 +86,12 @@ class StateCodec:
             case "batch", columns:
                 return Batch(*self.restore(columns, None, path))
             case "dict", pairs:
-                before = present if isinstance(present, dict) else {}
-                result = copy.copy(before)  # a defaultdict stays one
+                entries = present if isinstance(present, dict) else {}
+                result = copy.copy(entries)  # a defaultdict stays one
                 result.clear()
                 for saved_key, item in pairs:
                     key = self.restore(saved_key, None, path)
-                    result[key] = self.restore(item, before.get(key), f"{path}[{key!r}]")
+                    result[key] = self.restore(item, entries.get(key), f"{path}[{key!r}]")
                 return result
             case "deque", items, limit:
                 return deque(self.restore(items, None, path), limit)

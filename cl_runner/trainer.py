@@ -95,7 +95,8 @@ class Trainers:
         self.stepwise = bool(callbacks or mixed or settings.keys() & {"plugins", "profiler", "enable_progress_bar"})
 
     def _new(self, epochs: int) -> pl.Trainer:
-        return pl.Trainer(**self.options | {"callbacks": list(self.options["callbacks"]), "max_epochs": epochs})
+        options: dict[str, Any] = self.options | {"callbacks": list(self.options["callbacks"]), "max_epochs": epochs}
+        return pl.Trainer(**options)
 
     def run(self, fit: Fit) -> None:
         learner = fit.learner

@@ -30,7 +30,9 @@ def cli(tmp_path, monkeypatch, capsys):
     write_report = report.write_report
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plots, "heat_map", lambda folder: [])
-    monkeypatch.setattr(report, "write_report", lambda *args, **options: write_report(*args, **options, plots=False))
+    monkeypatch.setattr(
+        report, "write_report", lambda *args, **options: write_report(*args, **options | {"plots": False})
+    )
 
     def command(*arguments, main=runner.main):
         try:

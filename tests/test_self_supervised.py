@@ -90,12 +90,12 @@ def test_training_never_sees_a_label_and_scoring_leaves_the_encoder_alone(classi
 
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_training_raises_probe_accuracy(name):
-    """The class is the direction of stripes, under random brightness, contrast and phase."""
+    """The class is the direction of stripes, under a random colour, contrast and phase. Colour misleads raw features."""
     rng = np.random.default_rng(0)
     y = np.arange(400) % 2
     stripes = np.sin(np.arange(8) * 1.5 + rng.uniform(0, 7, (400, 1)))[:, None, :].repeat(8, 1)
     stripes[y == 1] = stripes[y == 1].transpose(0, 2, 1)
-    x = rng.uniform(0.3, 0.7, (400, 1, 1, 1)) + rng.uniform(0.05, 0.15, (400, 1, 1, 1)) * stripes[:, None]
+    x = rng.uniform(0.3, 0.7, (400, 3, 1, 1)) + rng.uniform(0.05, 0.15, (400, 3, 1, 1)) * stripes[:, None]
     network = [
         "model=convnet",
         "model.norm=batch",
@@ -109,7 +109,7 @@ def test_training_raises_probe_accuracy(name):
         "regime.lr=0.01",
         "regime.batch_size=32",
         "regime.steps=80",
-        "objective.views.smallest_crop=0.6",
+        "objective.views={smallest_crop:0.8,hue:0.5,grey:0.5,jitter:0.6}",
     ]
     learner = train(
         f"objective={name}", "stream.experiences=1", *network, *regime, tiny=False, dataset=cl_runner.arrays(x, y)

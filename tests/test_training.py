@@ -54,9 +54,9 @@ def test_steps_replace_epochs_and_the_first_experience_has_its_own_settings():
 
 
 def test_the_stable_regime_decays_to_its_floors_and_adds_dropout():
-    floors = ["regime.min_lr=0.02", "regime.batch_size=20", "regime.batch_decay=0.5", "regime.min_batch_size=8"]
+    floors = ["regime.min_lr=0.01", "regime.batch_size=20", "regime.batch_decay=0.5", "regime.min_batch_size=8"]
     log = table(train("regime=stable", *floors), "train")
-    assert log["lr"].tolist() == pytest.approx([0.1, 0.04, 0.02])
+    assert log["lr"].tolist() == pytest.approx([0.1, 0.03, 0.01])
     assert log["batch_size"].tolist() == [20, 10, 8]
     assert (
         config("regime=stable")["model"]["dropout"] == config("regime=stable", "model=convnet")["model"]["dropout"] > 0

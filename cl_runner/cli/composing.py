@@ -126,7 +126,7 @@ class Composer:
             if not self.hydra.config_loader.repository.config_exists(f"{group}/{name}"):  # type: ignore[attr-defined]
                 if group.startswith("hydra/") and name in EXTRAS:
                     raise UserError(
-                        f"{group}={name} needs an extra. In the project, run: pip install '.[{EXTRAS[name]}]'"
+                        f"{group}={name} needs an extra. In the project, run: pip install '.[{EXTRAS[str(name)]}]'"
                     )
                 raise UserError(f"There is no {group}={name}. {suggestion(str(name), self.options(group))}")
         return str(override.input_line).lstrip("+") if group in GROUPS else str(override.input_line)

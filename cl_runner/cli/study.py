@@ -31,7 +31,8 @@ def expand(overrides: Sequence[Override]) -> list[list[Override]]:
         if not override.is_sweep_override():
             axes.append([override])
         elif override.is_discrete_sweep() and not override.is_hydra_override():
-            override.config_loader = GlobalHydra.instance().config_loader()  # for glob(*)
+            if GlobalHydra.instance().is_initialized():  # glob(*) lists a group's choices
+                override.config_loader = GlobalHydra.instance().config_loader()
             values = override.sweep_iterator(Transformer.encode)
             axes.append([parse(f"{override.get_key_element()}={value}") for value in values])
         else:

@@ -14,14 +14,14 @@ def linear_stack(network: nn.Module) -> list[nn.Module] | None:
     """The layers from the first linear one on, without dropout, if the network is a plain MLP; else None."""
     if type(network) is not nn.Sequential or any(m._forward_hooks or m._forward_pre_hooks for m in network.modules()):
         return None
-    flatten, *layers = [layer for layer in network if type(layer) is not nn.Dropout] or [None]
+    flatten, *layers = [layer for layer in network if type(layer) is not nn.Dropout] or [nn.Identity()]
     if type(flatten) is not nn.Flatten or (flatten.start_dim, flatten.end_dim) != (1, -1):
         return None
     linear = [layer for layer in layers if type(layer) is nn.Linear]
     others = [layer for layer in layers if type(layer) in ACTIVATIONS and not getattr(layer, "inplace", False)]
     plain = linear and layers[0] is linear[0] and len(linear) + len(others) == len(layers)
     shares_weights = len(list(network.parameters())) != sum(len(list(layer.parameters())) for layer in linear)
-    return [layer for layer in layers if layer is not None] if plain and not shares_weights else None
+    return layers if plain and not shares_weights else None
 
 
 class SparseRows:

@@ -95,8 +95,8 @@ class DAC(Regularizer):
         self.old.load_state_dict(self.student.state_dict())
         self.inputs.prepare([(self.network, range(self.known, index + 1)), *[(self.old, range(index))][: self.known]])
         self.optimizer.state.clear()
-        for layer in self.maps:
-            nn.init.eye_(layer.weight)
+        for weight in self.maps.parameters():
+            nn.init.eye_(weight)
         self.done = 0
 
     def _step(self, index: int, step: int) -> None:

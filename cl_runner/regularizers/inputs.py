@@ -32,7 +32,7 @@ class DistillationInputs:
     def __init__(
         self, source: Source, dataset: str | Path | None, image: str | Path | None, images: int, steps: int
     ) -> None:
-        self.source, self.dataset, self.image = source, dataset and str(dataset), image and str(image)
+        self.source, self.dataset, self.image = source, str(dataset) if dataset else None, str(image) if image else None
         self.inversion_images, self.inversion_steps = images, steps
         self.inverted: Batch | None = None
         self.has_sheet = False

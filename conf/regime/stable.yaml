@@ -8,7 +8,7 @@ regime:
   lr: 0.1
   momentum: 0.8
   batch_size: 32
-  lr_decay: 0.4
+  lr_decay: 0.3  # with batch_decay, an epoch travels 0.375 times as far as the last; the paper has 0.4
   min_lr: 0.00005
   batch_decay: 0.8
   min_batch_size: 10

@@ -2,7 +2,8 @@ description: Stable against plastic, and SGD against Adam, on five rotations of 
 overrides:
   dataset: mnist
   stream: rotated
-  stream.max_angle: 75
+  stream.max_angle: 50  # steps of ten degrees, as in Mirzadeh et al. 2020
+  stream.test_samples: 5000
   probe: hessian
   probe.hessian.samples: 256
   evaluation.every: 500
