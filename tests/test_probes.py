@@ -10,7 +10,7 @@ from cl_runner.vectors import gradient_of, read_weights, unflatten
 
 def test_eigenvalues_match_the_exact_hessian():
     learner = train("probe=hessian", "model.hidden=[4]", "model.activation=tanh", "model.dropout=0.3")
-    sample, names = learner.probes[0].fixed_sample(2, 500), [name for name, _ in learner.network.named_parameters()]
+    sample, names = learner.probes[0].fixed_sample(2, 256), [name for name, _ in learner.network.named_parameters()]
 
     def loss(vector):
         own = dict(zip(names, unflatten(vector, learner.weights), strict=True))

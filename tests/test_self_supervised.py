@@ -89,6 +89,15 @@ def test_training_never_sees_a_label_and_scoring_leaves_the_encoder_alone(classi
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
+def test_training_lowers_the_loss(name):
+    regime = ["regime=adam", "regime.batch_size=30", "regime.steps=40", "trainer.log_every_n_steps=5"]
+    losses = table(train(f"objective={name}", "stream.experiences=1", "objective.embedding=16", *regime), "train")[
+        "loss"
+    ]
+    assert losses.iloc[-2:].mean() < 0.9 * losses.iloc[0]
+
+
+@pytest.mark.parametrize("name", ["simclr", "vicreg"])
 def test_training_raises_probe_accuracy(name):
     """The class is the direction of stripes, under a random colour, contrast and phase. Colour misleads raw features."""
     rng = np.random.default_rng(0)

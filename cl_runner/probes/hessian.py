@@ -52,7 +52,7 @@ def taylor_terms(losses: Losses, weights: Sequence[Tensor], solution: Tensor) ->
 
 class HessianProbe(Probe):
     @checked
-    def __init__(self, eigenvalues: Count = 3, samples: Count = 500) -> None:
+    def __init__(self, eigenvalues: Count = 3, samples: Count = 256) -> None:
         super().__init__()
         self.count, self.samples = eigenvalues, samples
         self.row: dict[str, float] = {}  # of the last experience: it waits for the next to show its forgetting

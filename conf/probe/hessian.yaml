@@ -1,4 +1,4 @@
 hessian:
   _target_: cl_runner.probes.hessian.HessianProbe
   eigenvalues: 3
-  samples: 500
+  samples: 256

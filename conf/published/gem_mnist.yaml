@@ -4,7 +4,9 @@ scale: {bwt: 0.95}  # the paper divides by T = 20, and we by T - 1
 # rerun: the authors' code on the same MNIST with torch 2.14.1, three seeds
 cells:
   gem permuted: {acc: {mean: 0.826, rerun: [0.829, 0.818, 0.826]}, bwt: 0.025}
-  gem rotated: {acc: {mean: 0.861, rerun: [0.865, 0.858, 0.865]}, bwt: 0.005}
+  gem rotated:
+    acc: {mean: 0.861, rerun: [0.865, 0.858, 0.865], note: "no cause found in the protocol; see docs/tables.md"}
+    bwt: 0.005
   none permuted: {acc: {mean: 0.602, rerun: [0.544, 0.543, 0.549]}, bwt: -0.198}
   none rotated: {acc: {mean: 0.531, rerun: [0.532, 0.532, 0.511]}, bwt: -0.090}
   independent permuted: {acc: {mean: 0.45, rerun: [0.588, 0.568, 0.547]}}

@@ -5,7 +5,6 @@ overrides:
   stream.max_angle: 50  # steps of ten degrees, as in Mirzadeh et al. 2020
   stream.test_samples: 5000
   probe: hessian
-  probe.hessian.samples: 256
   evaluation.every: 500
 grid: {seed: [0, 1, 2]}
 rows:

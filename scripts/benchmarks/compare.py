@@ -105,12 +105,17 @@ def sweeps(scratch: Path) -> None:
         return seconds, sum(run["training_seconds"] + run["evaluation_seconds"] for run in runs)
 
     (one, one_work), (serial, work) = sweep(1), sweep(SWEEP_JOBS)
-    parallel, _ = sweep(SWEEP_JOBS, "hydra/launcher=joblib")
-    print(f"{SWEEP_JOBS} jobs of {work / SWEEP_JOBS:.1f} s: {serial:.1f} s one after another, {parallel:.1f} s under")
-    print(f"joblib: {serial / parallel:.2f} times as fast. Beyond training and evaluation, a sweep of one job costs")
-    print(
-        f"{one - one_work:.1f} s, and each further job {(serial - work - one + one_work) / (SWEEP_JOBS - 1):.2f} s.\n"
-    )
+    parallel, parallel_work = sweep(SWEEP_JOBS, "hydra/launcher=joblib")
+    figures = {
+        f"{SWEEP_JOBS} jobs one after another": f"{serial:.1f} s",
+        "under joblib": f"{parallel:.1f} s",
+        "speed-up": f"{serial / parallel:.2f}",
+        "one job's training and evaluation, alone": f"{work / SWEEP_JOBS:.1f} s",
+        "the same beside other workers": f"{parallel_work / SWEEP_JOBS:.1f} s",
+        "start-up and report, once": f"{one - one_work:.1f} s",
+        "overhead of each further job": f"{(serial - work - one + one_work) / (SWEEP_JOBS - 1):.2f} s",
+    }
+    print(aligned(["sweep", ""], list(figures.items())), "\n", flush=True)
 
 
 def main() -> int:
