@@ -21,7 +21,7 @@ from cl_runner.optimizers import make_optimizer
 from cl_runner.probes.base import Probe
 from cl_runner.randomness import derive_seed, seed_globally, seeded
 from cl_runner.regime import Regime
-from cl_runner.regularizers.base import Regularizer
+from cl_runner.regularizers.base import HOOKS, Regularizer
 from cl_runner.results.records import Records
 from cl_runner.results.table import Tally
 from cl_runner.step import Step
@@ -92,10 +92,7 @@ class Learner:
             regime.optimizer, self.optimized, regime.lr, regime.momentum, regime.weight_decay
         )
 
-        self._hooked = {
-            hook: [method for method in methods if method.has(hook)]
-            for hook in ("rehearse", "penalty", "edit_gradients", "update", "after_step")
-        }
+        self._hooked = {hook: [method for method in methods if method.has(hook)] for hook in HOOKS}
         self._watched = activation_layers(self.network) if any(m.needs_activations for m in methods) else []
         self._shares_forward = not batch_norms(self.network)
         for method in methods:

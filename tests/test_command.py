@@ -155,6 +155,11 @@ def test_a_users_own_model_objective_and_probe(cli):
     assert info("own")["settings"].items() >= {"model": "linear", "objective": "halved"}.items()
 
 
+def test_a_folder_in_the_config_dir_does_not_turn_a_key_into_a_group(cli):
+    Path("out").mkdir()
+    assert cli("--config-dir", ".", *TINY, "out=run").status == 0
+
+
 def test_a_users_yaml_with_a_built_in_name_is_warned_of(cli):
     Path("mine/regularizer").mkdir(parents=True)
     Path("mine/regularizer/gem.yaml").write_text("gem: {_target_: mine.GEM}")

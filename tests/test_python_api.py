@@ -49,6 +49,15 @@ def test_a_penalty_without_a_gradient_is_refused():
         cl_runner.run(cl_runner.digits(), regularizers=[Detached()], quiet=True)
 
 
+def test_a_method_with_a_misspelt_hook_is_refused():
+    class Typo(cl_runner.Regularizer):
+        def penality(self, step):
+            return step.outputs.square().mean()
+
+    with pytest.raises(UserError, match="typo has no hook"):
+        cl_runner.run(cl_runner.digits(), regularizers=[Typo()])
+
+
 def test_a_folder_from_python_is_resumed_refused_and_loaded(tmp_path):
     def run(weight):
         model, stream = functools.partial(cl_runner.mlp, hidden=[8]), cl_runner.SplitStream(samples=20)

@@ -99,7 +99,7 @@ def test_training_lowers_the_loss(name):
 
 @pytest.mark.parametrize("name", ["simclr", "vicreg"])
 def test_training_raises_probe_accuracy(name):
-    """The class is the direction of stripes, under a random colour, contrast and phase. Colour misleads raw features."""
+    """The class is the direction of stripes, under a random colour that misleads raw features."""
     rng = np.random.default_rng(0)
     y = np.arange(400) % 2
     stripes = np.sin(np.arange(8) * 1.5 + rng.uniform(0, 7, (400, 1)))[:, None, :].repeat(8, 1)

@@ -41,6 +41,13 @@ def test_runs_that_differ_only_in_batch_size_are_never_pooled(cli):
     assert [(row["regime.batch_size"], row["n"]) for row in summary("grid")] == [("5", "1"), ("10", "1")]
 
 
+@pytest.mark.filterwarnings("ignore:ewc never")
+def test_the_report_repeats_that_a_method_was_idle(cli):
+    command = ["-m", *TINY, "regularizer=ewc", "method.ewc.weight=0,1", "out=grid"]
+    cli(*command)
+    assert cli(*command).out.count("ewc never changed a step") == 1
+
+
 def test_two_of_four_jobs_fail_differently(cli):
     rows = [["seed=0"], ["regime.lr=1e30"], ["regularizer=saboteur", "method.saboteur.how=raise"], ["seed=1"]]
     Path("four.yaml").write_text(yaml.safe_dump({"overrides": TINY, "rows": [{"overrides": row} for row in rows]}))

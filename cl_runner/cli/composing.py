@@ -109,8 +109,8 @@ class Composer:
 
     def _is_group(self, override: Override) -> bool:
         key = override.key_or_group
-        is_folder = any((folder / key).is_dir() for folder in self.dirs) and key not in ("study", "table", "published")
-        return "/" in key or (is_folder and not isinstance(override._value, dict))
+        is_new = override.is_add() and any((folder / key).is_dir() for folder in self.user_dirs)
+        return "/" in key or ((key in GROUPS or is_new) and not isinstance(override._value, dict))
 
     def _choice(self, override: Override) -> str:
         """The override of a group, once its choices are known to exist."""

@@ -14,6 +14,10 @@ from cl_runner.models.access import frozen_copy
 from cl_runner.step import Step
 
 Needs = Literal["labels", "embeddings"]
+HOOKS = (
+    *("before_experience", "rehearse", "penalty", "edit_gradients"),
+    *("update", "after_step", "consolidate", "after_experience"),
+)
 
 
 class Stage(IntEnum):
@@ -82,6 +86,8 @@ def compose(methods: Mapping[str, Regularizer], provided: Needs) -> list[Regular
     for name, method in methods.items():
         if not isinstance(method, Regularizer):
             raise UserError(f"regularizer={name} is a {type(method).__name__}. Derive it from cl_runner.Regularizer.")
+        if not any(map(method.has, HOOKS)):
+            raise UserError(f"regularizer={name} has no hook, so it would do nothing. Write one of {', '.join(HOOKS)}.")
         if method.needs == "labels" != provided:
             raise UserError(f"regularizer={name} needs labels. Use objective=classification, or another method.")
         if method.needs == "embeddings" != provided:

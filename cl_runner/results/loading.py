@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cl_runner.errors import UserError
+from cl_runner.results.folder import FORMAT
 
 if TYPE_CHECKING:
     import pandas as pd
 
-NEWEST_FORMAT = 1
 Columns = dict[str, np.ndarray]
 
 _RUN_FILES = {"run.json", "config.yaml", "R.csv"}
@@ -32,6 +32,7 @@ class Run:
     data_fingerprint: str
     score: str
     metrics: Columns
+    warnings: list[str]
 
 
 class LeftOut(NamedTuple):
@@ -97,6 +98,7 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Found:
         original = originals.setdefault((run.name, run.data_fingerprint, frozen(run.settings)), folder)
         if original == folder:
             found.runs.append(run)
+            found.notes += [f"{folder}: {warning}" for warning in run.warnings]
         else:
             found.notes.append(f"{folder} has the same settings and seed as {original}, which alone is counted.")
     if not found.runs:
@@ -178,6 +180,7 @@ def _read_run(folder: Path) -> Run:
         data_fingerprint=str(record.get("data_fingerprint", "")),
         score=str(record.get("score", "accuracy")),
         metrics=metrics,
+        warnings=[str(warning) for warning in record.get("warnings") or []],
     )
 
 
@@ -190,7 +193,7 @@ def _read_record(folder: Path) -> Mapping[str, Any]:
         raise _Unusable("damaged: run.json is not valid JSON") from None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise _Unusable("damaged: run.json names no format")
-    if record["format"] > NEWEST_FORMAT:
+    if record["format"] > FORMAT:
         raise _Unusable(f"written in the newer format {record['format']}; upgrade cl-runner to read it")
     status = record.get("status", "damaged: run.json has no status")
     if status == "running":
