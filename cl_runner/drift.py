@@ -13,21 +13,26 @@ from cl_runner.errors import UserError
 class DriftDetector:
     """Notes the loss's mean μ* and deviation σ* on a plateau, and fires when a short window rises well above them."""
 
-    def __init__(self, window: int, plateau: int, sigmas: float, ratio: float) -> None:
-        self.window, self.sigmas, self.ratio = window, sigmas, ratio
+    def __init__(self, window: int, plateau: int, sigmas: float, ratio: float, rise: float) -> None:
+        self.window, self.sigmas, self.ratio, self.rise = window, sigmas, ratio, rise
+        self.start = 0.0  # the loss of the untrained network, which gives the scale
         self.losses: deque[float] = deque(maxlen=plateau + window)
         self.shortest_plateau = min(plateau, 3 * window)
         self.threshold: float | None = None  # None until a plateau is found
 
     def fires(self, loss: float) -> bool:
         self.losses.append(loss)
+        if not self.start and len(self.losses) == self.window:
+            self.start = fmean(self.losses)
         history = list(self.losses)
         before, recent = history[: -self.window], history[-self.window :]
         if len(before) >= self.shortest_plateau:
             mean, half = fmean(before), len(before) // 2
             deviation = math.sqrt(fmean((value - mean) ** 2 for value in before))
             if abs(fmean(before[:half]) - fmean(before[half:])) <= 1.5 * deviation:
-                self.threshold = max(mean + self.sigmas * deviation, self.ratio * mean)
+                # Near zero, a few hard batches are many deviations: the rise must also undo part of the learning.
+                regained = mean + self.rise * (self.start - mean)
+                self.threshold = max(mean + self.sigmas * deviation, self.ratio * mean, regained)
         # The median keeps one hard batch from passing for a change.
         if self.threshold is None or len(recent) < self.window or min(fmean(recent), median(recent)) <= self.threshold:
             return False
@@ -44,10 +49,11 @@ class AdaptiveRate:
     thresholds: list[NonNegative] = field(default_factory=lambda: [0.1, 0.25])
     factors: list[Positive] = field(default_factory=lambda: [0.25, 0.5, 1.0])
     on_drift: Positive = 0.5  # a further factor, from a firing until the next plateau
-    window: Count = 5
-    plateau: Annotated[int, Range(at_least=4)] = 50
-    sigmas: NonNegative = 3.0
-    ratio: Annotated[float, Range(at_least=1)] = 1.5
+    window: Count = 7
+    plateau: Annotated[int, Range(at_least=4)] = 40
+    sigmas: NonNegative = 2.0
+    ratio: Annotated[float, Range(at_least=1)] = 1.3
+    rise: NonNegative = 0.3
 
     def __post_init__(self) -> None:
         check_arguments(type(self), vars(self), "regime.adaptive.")
@@ -62,7 +68,7 @@ class RateController:
 
     def __init__(self, rule: AdaptiveRate) -> None:
         self.rule = rule
-        self.detector = DriftDetector(rule.window, rule.plateau, rule.sigmas, rule.ratio)
+        self.detector = DriftDetector(rule.window, rule.plateau, rule.sigmas, rule.ratio, rule.rise)
         self.first_loss: float | None = None
         self.relative_loss = 1.0
         self.has_fired = False

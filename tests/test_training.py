@@ -184,18 +184,24 @@ def test_a_run_starts_from_saved_weights_with_a_new_head_if_the_classes_differ(c
 def test_the_detector_fires_on_a_lasting_rise_at_any_scale_and_not_on_a_spike(scale):
     losses = 1 + 0.1 * torch.randn(400, generator=torch.Generator().manual_seed(0))
     losses[100], losses[300:] = 30, losses[300:] + 2
-    detector = DriftDetector(5, 50, 3.0, 1.5)
+    detector = DriftDetector(5, 50, 3.0, 1.5, 0.3)
     assert [step for step, loss in enumerate((scale * losses).tolist()) if detector.fires(loss)] == [302]
+
+
+@pytest.mark.parametrize(("burst", "firings"), [(0.4, 0), (1.5, 1)])
+def test_on_a_plateau_near_zero_only_a_rise_that_undoes_much_of_the_learning_fires(burst, firings):
+    controller = RateController(AdaptiveRate())
+    assert sum(map(controller.observe, [2.3] * 7 + [0.01, 0.03] * 50 + [burst] * 6 + [0.02] * 50)) == firings
 
 
 def test_the_adaptive_rate_reads_its_table_and_reacts_to_a_firing():
     by_size = RateController(AdaptiveRate(by="size", thresholds=[10, 100], factors=[0.1, 0.5, 2]))
     assert [by_size.factor(size) for size in (9, 10, 500)] == [0.1, 0.5, 2]
     controller, factors = RateController(AdaptiveRate(on_drift=3)), []
-    for loss in [2.0] + [0.3] * 99 + [0.1] * 100 + [2.0] * 30:
+    for loss in [2.0] + [0.3] * 99 + [0.1] * 100 + [2.0] * 40:
         controller.observe(loss)
         factors.append(controller.factor(0))
-    assert [factors[step] for step in (0, 99, 199, 205, 229)] == [1, 0.5, 0.25, 3, 1]
+    assert [factors[step] for step in (0, 99, 199, 206, 239)] == [1, 0.5, 0.25, 3, 1]
 
 
 def test_the_adaptive_regime_logs_a_firing_soon_after_each_change():

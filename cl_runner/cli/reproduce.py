@@ -39,7 +39,9 @@ def _list_tables() -> int:
     tables = {name: read_yaml(CONF / "table" / f"{name}.yaml") for name in choices_in([CONF], "table")}
     rows = [[name, table["duration"], table["description"]] for name, table in tables.items()]
     print(aligned(["table", "takes about", "paper"], rows))
-    print("\nTimes on two cores are rough estimates for hydra/launcher=joblib. Run one with: cl-reproduce TABLE out=DIR")
+    print(
+        "\nTimes on two cores are rough estimates for hydra/launcher=joblib. Run one with: cl-reproduce TABLE out=DIR"
+    )
     return 0
 
 

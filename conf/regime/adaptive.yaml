@@ -6,7 +6,8 @@ adaptive:
   thresholds: [0.1, 0.25]
   factors: [0.25, 0.5, 1.0]  # on lr: below the first threshold, between them, above the last
   on_drift: 0.5  # a further factor, from a firing until the next plateau
-  window: 5
-  plateau: 50
-  sigmas: 3.0
-  ratio: 1.5
+  window: 7
+  plateau: 40
+  sigmas: 2.0
+  ratio: 1.3
+  rise: 0.3

@@ -167,10 +167,11 @@ regime:
     - 0.5
     - 1.0
     on_drift: 0.5
-    window: 5
-    plateau: 50
-    sigmas: 3.0
-    ratio: 1.5
+    window: 7
+    plateau: 40
+    sigmas: 2.0
+    ratio: 1.3
+    rise: 0.3
 objective:
   _name_: classification
   _target_: cl_runner.objectives.classification.Classification
@@ -178,7 +179,7 @@ probe:
   hessian:
     _target_: cl_runner.probes.hessian.HessianProbe
     eigenvalues: 1
-    samples: 500
+    samples: 256
 augment:
   _name_: none
   _target_: cl_runner.data.augment.Augmentation
