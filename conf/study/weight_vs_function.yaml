@@ -5,6 +5,6 @@ grid:
   seed: [0, 1, 2]
 rows:
   - {name: fine-tuning}
-  - {name: EWC, overrides: {regularizer: ewc}, grid: {method.ewc.weight: [10, 100]}}
+  - {name: EWC, overrides: {regularizer: ewc, method.ewc.weight: 10}}  # 100 diverges on the small network
   - {name: SI, overrides: {regularizer: si}, grid: {method.si.weight: [0.3, 3]}}
   - {name: LwF, overrides: {regularizer: lwf}, grid: {method.lwf.weight: [0.3, 1]}}
