@@ -51,6 +51,18 @@ def _quiet() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _kept_open(loggers: list[pl.loggers.Logger]) -> Iterator[None]:
+    """A fit would close the loggers. TensorBoard would then get a file for each experience, and misorder them."""
+    for logger in loggers:
+        vars(logger)["finalize"] = lambda status: None
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            del vars(logger)["finalize"]
+
+
 class Trainers:
     """The `trainer.*` settings, checked once and used for every experience."""
 
@@ -103,7 +115,7 @@ class Trainers:
         values = fit.plan.batch_size * math.prod(learner.stream.input_shape)
         module = _FitModule(fit, self.stepwise)
         learner.engine = _LightningEngine(module) if self.stepwise else Engine()
-        with _quiet():
+        with _quiet(), _kept_open(self.loggers):
             chunks = _Chunks(fit, 1 if self.stepwise else max(1, CHUNK_VALUES // values))
             self._new(fit.plan.epochs - fit.state.epoch).fit(module, chunks)
         learner.engine = Engine()

@@ -71,6 +71,15 @@ def test_every_method_resumes_exactly_in_a_new_process(cli, monkeypatch, tmp_pat
         assert_same_results(run.parent, Path("broken", run.parent.name))
 
 
+@pytest.fixture
+def in_the_foreground():
+    """A shell starts background commands with Ctrl-C ignored, and the runner respects that."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("in_the_foreground")
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize(
     ("owner", "method", "when"),

@@ -1,5 +1,7 @@
 """Regimes, the trainer, and what must not change a result."""
 
+from pathlib import Path
+
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -162,6 +164,7 @@ def test_precision_changes_only_rounding(precision, methods):
 
 def test_tensorboard_gets_the_losses_and_the_metrics_on_one_axis(cli):
     assert cli("trainer.logger=tensorboard", "regularizer=l2", "out=run").status == 0
+    assert len(list(Path("run/tensorboard").glob("events.*"))) == 1
     events = EventAccumulator("run/tensorboard").Reload()
     steps = [event.step for event in events.Scalars("acc")]
     assert len(steps) == 5
