@@ -22,6 +22,7 @@ from cl_runner.data.dataset import Dataset
 from cl_runner.data.stream import StreamRecipe
 from cl_runner.data.streams import SplitStream
 from cl_runner.errors import UserError
+from cl_runner.learner import Learner
 from cl_runner.models.mlp import mlp
 from cl_runner.networks import Model
 from cl_runner.objectives.base import Objective
@@ -91,7 +92,7 @@ def run(
         experiment.run()
         warn_of_idle_methods(experiment)
     else:
-        config, fingerprints = _config(setup), setup.fingerprints(experiment)
+        config, fingerprints = _config(setup, learner), setup.fingerprints(experiment)
         settings = settings_of(config)
         folder.require_free_or_same(settings, **fingerprints)
         with locked(folder.path):
@@ -115,7 +116,7 @@ def _named(components: Sequence[C]) -> dict[str, C]:
     return named
 
 
-def _config(setup: Setup) -> dict[str, Any]:
+def _config(setup: Setup, learner: Learner) -> dict[str, Any]:
     parts = {
         group: _described(getattr(setup, group)) for group in ("stream", "model", "regime", "objective", "augment")
     }
@@ -123,7 +124,10 @@ def _config(setup: Setup) -> dict[str, Any]:
     for node in (node for chosen in lists.values() for node in chosen.values()):
         del node["_name_"]
     trainer = {key: _described(setup.trainers.options.get(key) or None) for key in ("precision", "callbacks")}
-    return {"dataset": "python", **parts, **lists, "seed": setup.seed, "baseline": setup.baseline, "trainer": trainer}
+    dataset = {"_name_": "python", "standardize": learner.stream.scaling is not None}
+    layers = hashlib.sha256(repr(learner.network).encode()).hexdigest()[:8]  # a function's name does not tell them
+    others = {"layers": layers, "seed": setup.seed, "baseline": setup.baseline, "trainer": trainer}
+    return {"dataset": dataset, **parts, **lists, **others}
 
 
 def _described(value: Any) -> Any:
@@ -144,7 +148,11 @@ def _described(value: Any) -> Any:
     if inspect.isroutine(value) or inspect.isclass(value):
         return {"_name_": value.__name__, "_target_": f"{value.__module__}.{value.__qualname__}"}
     if isinstance(value, Component):
-        return _described(type(value)) | _described(value.constructor_arguments())
+        given = value.constructor_arguments()
+        now = {
+            name: item for name, item in vars(value).items() if name in given and isinstance(item, int | float | str)
+        }
+        return _described(type(value)) | _described(given | now)
     if isinstance(value, nn.Module):
         weights = np.array(_described(list(value.state_dict().values())))
         return {"_name_": type(value).__name__, "layers": repr(value), "weights": _described(weights)}

@@ -9,6 +9,10 @@ class Diverged(UserError):
     """Training produced a value that is not finite."""
 
 
+class FolderBusy(UserError):
+    """Another process holds the folder."""
+
+
 class Interrupted(BaseException):
     """A signal asked the run to stop. Like KeyboardInterrupt, it passes through `except Exception`."""
 

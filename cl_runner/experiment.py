@@ -1,6 +1,7 @@
 """The loop over experiences: fit, evaluate, checkpoint."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from cl_runner.errors import Diverged, UserError
 from cl_runner.fit import Fit, FitState
 from cl_runner.interrupts import stop_if_asked
 from cl_runner.learner import Learner
-from cl_runner.models.access import measuring
+from cl_runner.models.access import convolves, measuring
 from cl_runner.models.routing import Routed
 from cl_runner.objectives.base import Scores
 from cl_runner.probes.base import Probe
@@ -59,6 +60,8 @@ class Experiment:
         self.checkpoint_seconds = checkpoint_seconds
         self.starts_from_last = baseline == "independent" and independent_start == "last"
         self.blends = learner.stream.blend > 0 and baseline not in ("joint", "cumulative")
+        if learner.stream.blend > 0 and not self.blends:
+            warnings.warn(f"stream.blend plays no part, since baseline={baseline} mixes all the data.", stacklevel=2)
         self.experiences = experiences_to_fit(learner.stream, baseline)
         regime = learner.regime
         if regime.patience is not None and self.experiences[0].validation is None:
@@ -184,9 +187,9 @@ class Experiment:
     def _score(self, learned: int) -> Scores:
         learner = self.learner
         # About a megabyte of images keeps a convolution's activations in the cache; an MLP likes more.
-        convolves = any(weight.dim() > 2 for weight in learner.deployed.parameters())
+        budget = 2**18 if convolves(learner.deployed) else 2**21
         values = torch.Size(learner.stream.input_shape).numel()
-        batch_size = self.evaluation.batch_size or min(2048, max(16, 2 ** (18 if convolves else 21) // values))
+        batch_size = self.evaluation.batch_size or min(2048, max(16, budget // values))
         with (
             self._timed("evaluation"),
             seeded(learner.seed, "evaluation"),

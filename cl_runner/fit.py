@@ -111,8 +111,6 @@ class Fit:
         generator = random_stream(learner.seed, "validation views")
         with measuring(learner.network):
             for positions in torch.arange(len(examples)).tensor_split(math.ceil(len(examples) / 256)):
-                view = learner.place(examples.batch(positions))
-                if learner.objective.provides != "labels":
-                    view = learner.objective.view(view, generator)
+                view = learner.objective.measured_view(learner.place(examples.batch(positions)), generator)
                 total += learner.objective.loss(forward(learner.network, view), view).item() * len(positions)
         return total / len(examples)

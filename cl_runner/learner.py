@@ -17,7 +17,7 @@ from cl_runner.errors import Diverged, UserError
 from cl_runner.models.access import activation_layers, batch_norms, measuring, recording, trainable
 from cl_runner.models.routing import forward
 from cl_runner.objectives.base import Objective
-from cl_runner.optimizers import make_optimizer
+from cl_runner.optimizers import SGD, make_optimizer
 from cl_runner.probes.base import Probe
 from cl_runner.randomness import derive_seed, seed_globally, seeded
 from cl_runner.regime import Regime
@@ -45,7 +45,10 @@ class Engine:
 
     def step(self, optimizer: torch.optim.Optimizer, edit_gradients: Callable[[], None]) -> None:
         edit_gradients()
-        optimizer.step()
+        if isinstance(optimizer, SGD):
+            optimizer.descend()
+        else:
+            optimizer.step()
 
 
 class Learner:

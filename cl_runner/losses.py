@@ -1,5 +1,6 @@
 """Distillation losses, and the quadratic penalty of the prior-based methods."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -13,12 +14,20 @@ DistillationLoss = Literal["kl", "mse"]
 
 
 def distillation(student: Tensor, teacher: Tensor, loss: DistillationLoss, temperature: float, scaled: bool) -> Tensor:
-    """KL(teacher ‖ student) at a temperature, times its square if `scaled`; or the logits' mean squared error."""
+    """KL(teacher ‖ student) at a temperature, times its square if `scaled`; or the logits' mean squared error.
+
+    Under KL the student may have further units, to which the teacher gives no probability.
+    """
     if loss == "mse":
         return F.mse_loss(student, teacher)
     student, teacher = (F.log_softmax(logits / temperature, dim=1) for logits in (student, teacher))
-    divergence = F.kl_div(student, teacher, reduction="batchmean", log_target=True)
+    divergence = F.kl_div(student[:, : teacher.shape[1]], teacher, reduction="batchmean", log_target=True)
     return divergence * temperature**2 if scaled else divergence
+
+
+def warn_of_idle_temperature(method: str, loss: DistillationLoss, is_set: bool) -> None:
+    if is_set and loss == "mse":
+        warnings.warn(f"method.{method}.temperature plays no part, since method.{method}.loss=mse.", stacklevel=2)
 
 
 def logit_mse(student: Tensor, stored: Tensor, heads: Tensor | None) -> Tensor:

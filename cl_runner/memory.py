@@ -60,12 +60,13 @@ class Buffer:
         return Batch(x, y, t), logits[0] if logits else None
 
     def _write(self, slots: Tensor, columns: list[Tensor], rows: Tensor) -> None:
+        slots, rows = slots.to(columns[0].device), rows.to(columns[0].device)
         self.slots = self.slots or [column[:0] for column in columns]
         if len(self) > len(self.slots[0]):  # room doubles, so a generous capacity costs only what is used
             extra = min(2 * len(self), self.capacity) - len(self.slots[0])
             self.slots = [torch.cat([old, old.new_zeros(extra, *old.shape[1:])]) for old in self.slots]
         for stored, column in zip(self.slots, columns, strict=True):
-            stored[slots] = column[rows].to(stored.dtype)
+            stored.index_copy_(0, slots, column.index_select(0, rows).to(stored.dtype))
 
     def _set_bars(self, last_group: int, last_key: float) -> None:
         """An example enters by beating its own group's worst key, or the last item kept."""

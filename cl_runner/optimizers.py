@@ -9,6 +9,36 @@ from torch import Tensor, optim
 OptimizerName = Literal["sgd", "adam", "adamw", "rmsprop", "lars"]
 
 
+class SGD(optim.SGD):
+    """PyTorch's SGD in one pass over the weights. At small batches its bookkeeping would be a fifth of a step."""
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        loss = None if closure is None else closure()
+        self.descend()
+        return loss
+
+    @torch.no_grad()
+    def descend(self) -> None:
+        """`step` without the hooks that PyTorch wraps it in."""
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            gradients = [weight.grad for weight in weights]
+            if group["momentum"] or group["weight_decay"]:
+                velocities = [self._velocity(weight) for weight in weights] if group["momentum"] else []
+                keys = ("weight_decay", "momentum", "lr", "dampening", "nesterov", "maximize")
+                torch._fused_sgd_(weights, gradients, velocities, **{k: group[k] for k in keys}, is_first_step=False)
+            else:
+                torch._foreach_add_(weights, gradients, alpha=-group["lr"])
+
+    def _velocity(self, weight: Tensor) -> Tensor:
+        state = self.state[weight]
+        if "momentum_buffer" not in state:
+            state["momentum_buffer"] = torch.zeros_like(weight)
+        return state["momentum_buffer"]
+
+
 class LARS(optim.SGD):
     """SGD with each weight matrix's gradient rescaled to a fixed share of that matrix's norm (You et al. 2017)."""
 
@@ -39,5 +69,5 @@ def make_optimizer(
     if name in ("adam", "adamw"):
         adam = optim.Adam if name == "adam" else optim.AdamW
         return adam(weights, lr, betas=(momentum, 0.999), weight_decay=weight_decay, fused=True)
-    kinds: dict[str, Callable[..., optim.Optimizer]] = {"sgd": optim.SGD, "rmsprop": optim.RMSprop, "lars": LARS}
+    kinds: dict[str, Callable[..., optim.Optimizer]] = {"sgd": SGD, "rmsprop": optim.RMSprop, "lars": LARS}
     return kinds[name](weights, lr=lr, momentum=momentum, weight_decay=weight_decay)

@@ -53,9 +53,8 @@ def run_in_folder(
         while learner.pictures:
             name, content = learner.pictures.popitem()
             write_atomically(folder.path / name, content)
-        save_checkpoint(
-            checkpoint, _snapshot(experiment) | {"architecture": architecture}
-        )  # before the tables, which can be written again from it
+        # Before the tables, which can be written again from it.
+        save_checkpoint(checkpoint, _snapshot(experiment) | {"architecture": architecture})
         write_tables()
         folder.update_info(**_usage(experiment))
 
@@ -113,6 +112,8 @@ def _snapshot(experiment: Experiment) -> dict[str, Any]:
     return {
         "model": learner.deployed.state_dict(),
         "network": None if learner.network is learner.deployed else learner.network.state_dict(),
+        "requires_grad": [weight.requires_grad for weight in learner.network.parameters()],
+        "training": [layer.training for layer in learner.network.modules()],
         "steps": learner.steps,
         "acted": sorted(learner.acted),
         "records": learner.records.state(),
@@ -140,6 +141,10 @@ def _restore(experiment: Experiment, saved: Mapping[str, Any]) -> None:
     learner, codec = experiment.learner, _codec(experiment)
     learner.deployed.load_state_dict(saved["model"])
     learner.network.load_state_dict(saved["network"] or saved["model"])
+    for weight, flag in zip(learner.network.parameters(), saved["requires_grad"], strict=True):
+        weight.requires_grad_(flag)
+    for layer, flag in zip(learner.network.modules(), saved["training"], strict=True):
+        layer.training = flag
     learner.steps, learner.acted = saved["steps"], set(saved["acted"])
     learner.records.load(saved["records"])
     for name, part in _stateful_parts(experiment).items():

@@ -9,17 +9,18 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from cl_runner.errors import Diverged
+from cl_runner.vectors import in_float64
 
 Solver = Literal["nnls", "cvxpy"]
 
 
 def project_on_average(g: Tensor, reference: Tensor) -> Tensor | None:
     """A-GEM: g without its component against the reference, or None where they do not conflict."""
-    direction = reference.double()
-    overlap = g.double() @ direction
+    direction = in_float64(reference)
+    overlap = in_float64(g) @ direction
     if not overlap < 0:
         return None
-    return g - (direction * (overlap / (direction @ direction))).to(g.dtype)
+    return g - (direction * (overlap / (direction @ direction))).to(g)
 
 
 def project(g: Tensor, old: Tensor, margin: float, epsilon: float, solver: Solver = "nnls") -> tuple[Tensor, bool]:
@@ -30,8 +31,7 @@ def project(g: Tensor, old: Tensor, margin: float, epsilon: float, solver: Solve
     gram = _gram(g, old)
     # Where ε dwarfs float32's rounding, the products need no more digits. The dual is always solved in float64.
     rough = epsilon > 1e-5 * gram.diagonal()[:-1].max()
-    device = torch.device("cpu") if g.is_mps else g.device  # Apple's GPUs have no float64
-    current, rows = (g, old) if rough else (g.to(device).double(), old.to(device).double())
+    current, rows = (g, old) if rough else (in_float64(g), in_float64(old))
     gram = gram if rough else _gram(current, rows)
     if not np.isfinite(gram).all():
         raise Diverged("a gradient is not finite")

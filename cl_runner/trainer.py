@@ -37,7 +37,7 @@ REFUSED = {
     "evaluation.every": ["val_check_interval", "check_val_every_n_epoch"],
     "a multirun, with one device for each job,": ["strategy", "num_nodes"],
 }
-PRECISIONS = Literal["32-true", "64-true", "bf16-mixed", "16-mixed"]
+PRECISIONS = Literal["32-true", "64-true", "bf16-mixed"]  # float16 would hand methods scaled gradients
 
 
 @contextmanager
@@ -72,6 +72,8 @@ class Trainers:
             for key in settings.keys() & keys:
                 raise UserError(f"trainer.{key} has no meaning across experiences. Use {cure} instead.")
         check_arguments(pl.Trainer, settings, "trainer.")
+        if str(settings.get("precision")).startswith("16"):  # on a CPU, Lightning would put bf16 in its place
+            check("trainer.precision", settings["precision"], PRECISIONS)
         callbacks = settings.get("callbacks", [])
         callbacks = list(callbacks.values()) if isinstance(callbacks, Mapping) else _listed(callbacks)
         self.log_every: int = settings.get("log_every_n_steps", 50)
@@ -101,7 +103,7 @@ class Trainers:
             raise UserError("A run uses one device. Set trainer.devices=1, and use a multirun for more.")
         check("trainer.precision", trainer.precision, PRECISIONS)
         dtype = torch.float64 if trainer.precision == "64-true" else torch.float32
-        mixed = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(str(trainer.precision))
+        mixed = torch.bfloat16 if trainer.precision == "bf16-mixed" else None
         self.hardware = Hardware(trainer.strategy.root_device, dtype, mixed)
         # Whatever counts or wraps steps gets one batch in each, and Lightning's own backward and optimizer calls.
         self.stepwise = bool(callbacks or mixed or settings.keys() & {"plugins", "profiler", "enable_progress_bar"})
@@ -189,11 +191,8 @@ class _FitModule(pl.LightningModule):
         return loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # By now, 16-bit gradients are unscaled. If they overflowed, the scaler skips the step.
-        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
-        if not scaled or all(w.grad is None or w.grad.isfinite().all() for w in self.network.parameters()):
-            with torch.autocast(self.device.type, enabled=False):
-                self.edit_gradients()
+        with torch.autocast(self.device.type, enabled=False):
+            self.edit_gradients()
 
     def on_train_epoch_end(self) -> None:
         self.fit.state.stopped |= self.trainer.should_stop

@@ -10,6 +10,10 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat([tensor.reshape(-1) for tensor in tensors])
 
 
+def in_float64(tensor: Tensor) -> Tensor:
+    return (tensor.cpu() if tensor.is_mps else tensor).double()  # Apple's GPUs have no float64
+
+
 def unflatten(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
     pieces = vector.split([tensor.numel() for tensor in like])
     return [piece.view(tensor.shape) for piece, tensor in zip(pieces, like, strict=True)]

@@ -37,6 +37,8 @@ method:
     temperature: 2.0
     scaled: false  # multiply the KL by the squared temperature
     balanced: false  # weigh the new loss by 1/t and distillation by 1 - 1/t
+    padded: false  # the student's softmax covers the new units too, with a target of zero
+    per_unit: false  # divide the KL by its number of units
     units: null  # of the cross-entropy in the class scenario: all, seen or new; null follows stream.outputs
     warmup_epochs: 0
     inputs: current  # past, dataset, image, noise, inversion

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import METHODS, OWN, ROOT, TINY, config, contents, in_new_process, info
+from helpers import METHODS, OWN, ROOT, TINY, build, config, contents, in_new_process, info
 
 from cl_runner.checks import parameters_of
 from cl_runner.cli import job
 from cl_runner.cli.paths import CONF, choices_in
 from cl_runner.results.folder import locked, new_folder
+from cl_runner.results.report import write_report
 
 
 def test_a_run_writes_its_files_and_prints_its_results(cli):
@@ -87,6 +88,8 @@ def test_the_same_seed_and_the_saved_config_give_the_same_bytes(cli):
         ("regularizer=[gem,agem]", "agem and gem each project"),
         ("regularizer=lwf objective=simclr", "lwf needs labels"),
         ("model._target_=nowhere.Net", "Cannot import model._target_=nowhere.Net"),
+        ("trainer.precision=16-mixed", "32-true, 64-true, bf16-mixed"),
+        ("experiment=gem_permuted +regularizer=l1", "would replace the preset's"),
         ("study=nothing", "There is no study nothing"),
     ],
 )
@@ -105,6 +108,38 @@ def test_settings_and_methods_that_play_no_part_are_warned_of(cli):
     with pytest.warns(UserWarning, match="ewc never changed a step"):
         cli(*TINY, "regularizer=ewc", "baseline=joint", "out=idle")
     assert len(info("idle")["warnings"]) == 1
+    write_report(["idle"], "report", plots=False)
+    assert all("ewc never changed" in Path(f"report/summary.{kind}").read_text() for kind in ("md", "tex"))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("regularizer=dac method.dac.temperature=2", "temperature plays no part"),
+        ("regularizer=lwf method.lwf.loss=mse method.lwf.temperature=4", "temperature plays no part"),
+        ("baseline=joint stream.blend=0.5", "blend plays no part"),
+        ("experiment=derpp_permuted dataset=digits regime=adam regime.batch_size=5", "keeps regime.lr=0.2 under"),
+    ],
+)
+def test_a_setting_that_another_voids_is_warned_of(command, message):
+    with pytest.warns(UserWarning, match=message):
+        build(*command.split())
+
+
+def test_a_preset_that_sets_no_rate_leaves_the_regimes_own():
+    assert config("experiment=gem_permuted", "regime=adam")["regime"]["lr"] == 0.001
+
+
+def test_a_methods_settings_in_yaml_are_never_ignored(cli):
+    Path("mine/experiment").mkdir(parents=True)
+    shutil.copytree(OWN[1] / "regularizer", "mine/regularizer")
+    Path("mine/experiment/heavy.yaml").write_text("# @package _global_\nmethod: {hoarder: {weight: 5}}")
+    shown = cli("--config-dir", "mine", "--cfg", "job", "experiment=heavy", "regularizer=hoarder").out
+    assert yaml.safe_load(shown)["regularizer"]["hoarder"]["weight"] == 5
+    cli(*TINY, "regularizer=gem", "out=run")
+    saved = Path("run/config.yaml")
+    saved.write_text(saved.read_text().replace("margin: 0.5", "margin: 0.1", 1))
+    assert "method.gem and regularizer.gem differ" in cli("--config-path", "run", "out=again").err
 
 
 def test_a_diverged_run_is_marked_failed_and_reports_no_later_rows(cli):

@@ -132,6 +132,10 @@ def test_methods_work_under_the_references(baseline):
     assert learner.acted >= {"lwf", "er", "l2"}
 
 
+def test_independent_networks_forget_nothing_under_a_norm():
+    assert final(train("baseline=independent", "regularizer=l1", "method.l1.weight=0.1"), "bwt") == 0
+
+
 def test_a_fixed_buffer_stays_the_same_size_over_200_experiences():
     overrides = ["stream=recurring", "stream.experiences=200", "stream.samples=null", "stream.test_samples=1"]
     experiment = build(

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from helpers import batch, batch_of, build, final, table, train
 from PIL import Image
 
-from cl_runner import Augmentation, UserError
+from cl_runner import Augmentation, UserError, arrays
 from cl_runner.data.patches import Patches, cutmix, read_image
 from cl_runner.models.access import batch_norms, frozen_copy
 from cl_runner.regularizers.inversion import invert, statistics_gap
@@ -138,3 +138,38 @@ def test_inversion_finds_the_labels_and_the_statistics():
 def test_an_image_that_would_play_no_part_is_refused():
     with pytest.raises(UserError, match=r"Add method\.lwf\.inputs=image"):
         build("regularizer=lwf", "method.lwf.image=china")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("regularizer=dac method.dac.loss=kl stream.experiences=10", "one class"),
+        ("regularizer=lwf method.lwf.warmup_epochs=1 stream.experiences=10", "two classes"),
+        ("regularizer=dac baseline=independent", "another baseline"),
+        ("regularizer=lwf method.lwf.padded=true stream.scenario=task", "stream.scenario=class"),
+    ],
+)
+def test_distillation_that_could_teach_nothing_is_refused(overrides, message):
+    with pytest.raises(UserError, match=message):
+        build(*overrides.split())
+
+
+def test_another_dataset_is_standardised_as_the_stream_is(tmp_path):
+    x, y = 100 + 10 * np.random.default_rng(0).normal(size=(600, 3)).astype("float32"), np.arange(600) % 6
+    np.savez(tmp_path / "pool.npz", x=x, y=y)
+    overrides = ["regularizer=lwf", "method.lwf.inputs=dataset", f"method.lwf.dataset={tmp_path / 'pool.npz'}"]
+    (lwf,) = build(*overrides, "stream.test_samples=null", dataset=arrays(x, y, standardize=True)).learner.methods
+    drawn = lwf.inputs.draw(500, 1).x
+    assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((0, 1), abs=0.4)
+
+
+def test_lwf_under_dac_learns_from_the_consolidated_model():
+    overrides = ["regularizer=[dac,lwf]", "method.dac.expert_start=initial", "stream.experiences=2"]
+    dac, lwf = train(*overrides).methods
+    torch.testing.assert_close(lwf.teacher.state_dict(), dac.old.state_dict())
+
+
+def test_lwfs_teacher_uses_a_branch_that_it_trained():
+    learner = train("regularizer=lwf", "baseline=independent", "stream=permuted", "method.lwf.loss=mse")
+    (lwf,), (_, step) = learner.methods, learner.loss(batch_of(learner, 2))
+    torch.testing.assert_close(lwf.penalty(step), F.mse_loss(step.outputs, learner.network.branches[1](step.view.x)))

@@ -11,7 +11,8 @@ from cl_runner import gradients
 from cl_runner.losses import quadratic
 from cl_runner.models.stacks import SparseRows, linear_stack
 from cl_runner.objectives import classification
-from cl_runner.vectors import flatten
+from cl_runner.optimizers import SGD
+from cl_runner.vectors import flatten, gradient_of
 
 
 def loss(logits, group):
@@ -90,3 +91,28 @@ def test_a_shared_forward_pass_equals_separate_ones(monkeypatch):
     shared = train("regularizer=[derpp,activation_sparsity]")
     monkeypatch.setattr("cl_runner.learner.batch_norms", lambda network: ["one"])
     torch.testing.assert_close(weights(train("regularizer=[derpp,activation_sparsity]")), weights(shared))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"momentum": 0.8}, {"weight_decay": 0.1}, {"momentum": 0.5, "weight_decay": 0.1}]
+)
+def test_sgd_equals_pytorchs_also_for_a_weight_that_joins_late(options):
+    def descend(kind):
+        torch.manual_seed(0)
+        early, late = nn.Parameter(torch.randn(30, 7)), nn.Parameter(torch.randn(5))
+        optimizer = kind([early, late], 0.1, **options)
+        for step in range(4):
+            early.grad, late.grad = torch.randn(30, 7), torch.randn(5) if step > 1 else None
+            optimizer.step()
+        return early, late
+
+    torch.testing.assert_close(descend(SGD), descend(torch.optim.SGD))
+
+
+@pytest.mark.parametrize("model", [cl_runner.convnet, cl_runner.resnet18])
+def test_the_memory_order_changes_no_gradient(model):
+    torch.manual_seed(0)
+    network, x = model((3, 8, 8), 4, width=2, norm="batch").double(), torch.rand(5, 3, 8, 8).double()
+    fast = gradient_of(network(x).square().sum(), list(network.parameters()))
+    network.layout = nn.Identity()
+    torch.testing.assert_close(fast, gradient_of(network(x).square().sum(), list(network.parameters())))

@@ -117,7 +117,8 @@ def test_si_over_three_adam_steps(estimator):
         learner.train_on(part)
     assert_close(si.path, path, atol=1e-7, rtol=1e-3)
     si.after_experience(None)
-    assert_close(si.importance, (path / ((read_weights(own) - start) ** 2 + 0.1)).clamp(min=0), atol=1e-6, rtol=1e-3)
+    importance = path / ((read_weights(own) - start) ** 2 + 0.1)
+    assert_close(si.importance, importance if estimator == "total" else importance.clamp(min=0), atol=1e-6, rtol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "power"), [("l1", 1), ("l2", 2)])
@@ -149,6 +150,14 @@ def test_lwf_distils_the_old_units_into_the_student_alone(scenario, heads):
     learner.backward(penalty)
     assert learner.network.head.weight.grad.any(1).nonzero().flatten().tolist() == [u for head in heads for u in head]
     assert all(weight.grad is None for weight in lwf.teacher.parameters())
+
+
+def test_padded_lwf_gives_the_new_units_a_target_of_zero():
+    learner, lwf = ready("regularizer=lwf", "method.lwf.padded=true", "method.lwf.per_unit=true")
+    nudge(learner)
+    _, step = learner.loss(batch_of(learner, 1))
+    p, q = F.pad((lwf.teacher(step.view.x)[:, :4] / 2).softmax(1), [0, 3]), (step.outputs[:, :7] / 2).softmax(1)
+    assert_close(lwf.penalty(step), (p.xlogy(p) - p * q.log()).mean())
 
 
 def test_balanced_lwf_weighs_by_the_number_of_experiences():

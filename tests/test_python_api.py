@@ -74,6 +74,24 @@ def test_a_folder_from_python_is_resumed_refused_and_loaded(tmp_path):
     assert cl_runner.load_runs(tmp_path)["acc"].tolist() == first.metrics["acc"].tolist()
 
 
+@pytest.mark.parametrize("change", [{"standardize": True}, {"dropout": 0.5}, {"weight": 0.5}])
+def test_a_folder_from_python_tells_changes_that_no_argument_shows(tmp_path, change):
+    def run(standardize=False, dropout=0.0, weight=0.001):
+        method, digits = cl_runner.L1(), cl_runner.digits().train
+        method.weight = weight
+        cl_runner.run(
+            cl_runner.arrays(digits.x, digits.y, standardize=standardize),
+            cl_runner.SplitStream(experiences=1, samples=10),
+            lambda input_shape, outputs: cl_runner.mlp(input_shape, outputs, dropout=dropout),
+            regularizers=[method],
+            out=tmp_path,
+        )
+
+    run()
+    with pytest.raises(UserError, match="other settings"):
+        run(**change)
+
+
 @pytest.mark.parametrize(
     "overrides",
     [

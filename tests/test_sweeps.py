@@ -119,6 +119,13 @@ def test_a_job_that_submitit_requeues_resumes(cli, tmp_path):
     assert tables("queue") == tables("plain")
 
 
+def test_a_bad_value_is_found_before_its_job_is_queued(cli):
+    outcome = cli("-m", "regime.lr=-1,-2", "hydra/launcher=submitit_local", "out=queue")
+    assert outcome.status == 1
+    assert "regime.lr=-1" in outcome.err
+    assert not Path("queue/.submitit").exists()
+
+
 def test_a_study_gives_each_row_its_own_grid(cli):
     Path("mine.yaml").write_text("""
 grid: {seed: [0, 1, 2]}

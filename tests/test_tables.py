@@ -41,6 +41,10 @@ def test_a_match_with_the_rerun_alone_still_differs():
     assert (cell.verdict, cell.note) == ("differs", "matches the rerun of the authors' code")
 
 
+def test_a_runs_warning_stands_in_its_cell():
+    assert compare({"cells": {"a b": {"acc": 0.6}}}, "a b", "acc", [0.6], warnings=["idle"]).note == "idle"
+
+
 def test_a_changed_protocol_gets_no_verdict_and_other_rows_are_not_run(cli):
     changes = ["dataset=digits", "stream.samples=20", "rows=joint,none", "seed=1,2", "out=table"]
     assert cli("der_split_mnist", *changes, main=reproduce.main).status == 0

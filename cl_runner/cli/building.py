@@ -52,13 +52,19 @@ def build(value: Any, key: str) -> Any:
     return {name: build(item, f"{key}.{name}") for name, item in value.items()}
 
 
-def build_setup(config: Mapping[str, Any], folder: Path) -> "Setup":
+def build_parts(config: Mapping[str, Any]) -> dict[str, Any]:
+    """All that needs no data, no device and no Lightning, so that a mistake in it is found early."""
     deferred(config["dataset"], "dataset", nested=False)
-    # These come first: a mistake in them is reported without waiting for Lightning's import.
-    parts = {group: deferred(config[group], group)() for group in ("stream", "regime", "objective", "augment")}
-    regularizers = {name: deferred(node, f"method.{name}")() for name, node in config["regularizer"].items()}
-    probes = {name: deferred(node, f"probe.{name}")() for name, node in config["probe"].items()}
-    model = deferred(config["model"], "model")
+    return {
+        **{group: deferred(config[group], group)() for group in ("stream", "regime", "objective", "augment")},
+        "regularizers": {name: deferred(node, f"method.{name}")() for name, node in config["regularizer"].items()},
+        "probes": {name: deferred(node, f"probe.{name}")() for name, node in config["probe"].items()},
+        "model": deferred(config["model"], "model"),
+    }
+
+
+def build_setup(config: Mapping[str, Any], folder: Path) -> "Setup":
+    parts = build_parts(config)
 
     from cl_runner.experiment import Evaluation
     from cl_runner.setup import Setup
@@ -68,9 +74,6 @@ def build_setup(config: Mapping[str, Any], folder: Path) -> "Setup":
     return Setup(
         **parts,
         **{key: config[key] for key in ("seed", "baseline", "independent_start", "checkpoint_seconds", "data_dir")},
-        model=model,
-        regularizers=regularizers,
-        probes=probes,
         evaluation=Evaluation(**config["evaluation"]),
         trainers=Trainers(build(config["trainer"], "trainer"), folder),
     )

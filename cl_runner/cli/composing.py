@@ -99,13 +99,30 @@ class Composer:
         is_choice = [self._is_group(o) or o.is_hydra_override() for o in overrides]
         choices = [o for o, choice in zip(overrides, is_choice, strict=True) if choice]
         config = copy.deepcopy(self._groups(tuple(self._choice(o) for o in choices)))
-        for name, settings in config["regularizer"].items():
-            if not isinstance(settings, str):  # a user's own method, or a saved config: give it the built-ins' shape
-                config["method"][name] = settings
-                config["regularizer"][name] = f"${{method.{name}}}"
-        for override in (o for o, choice in zip(overrides, is_choice, strict=True) if not choice):
+        values = [o for o, choice in zip(overrides, is_choice, strict=True) if not choice]
+        self._check_against_preset(config, choices, values)
+        for override in values:
             self._assign(config, override, warn)
         return _resolved(config)
+
+    def _check_against_preset(self, config: Config, choices: Sequence[Override], values: Sequence[Override]) -> None:
+        """Hydra lets a preset's values outrank a group that the command chooses, which few would guess."""
+        given = {o.key_or_group: o for o in choices if not o.is_delete()}
+        if "experiment" not in given or given["experiment"].value() is None:
+            return
+        preset = given["experiment"].input_line
+        for group in given.keys() & LISTS:
+            if given[group].is_add():
+                raise UserError(f"{given[group].input_line} would replace the preset's. List all: '{group}=[a,b]'.")
+        if "regime" in given and given["regime"].value() != self._groups((str(preset),))["regime"].get("_name_"):
+            own, assigned = self._groups((self._choice(given["regime"]),))["regime"], [o.key_or_group for o in values]
+            kept = [
+                f"regime.{key}={value}"
+                for key, value in config["regime"].items()
+                if own.get(key) != value and f"regime.{key}" not in assigned
+            ]
+            if kept:
+                warnings.warn(f"{preset} keeps {' '.join(kept)} under {given['regime'].input_line}.", stacklevel=2)
 
     def _is_group(self, override: Override) -> bool:
         key = override.key_or_group
@@ -141,6 +158,7 @@ class Composer:
             for group in LISTS:
                 if "_target_" in config[group]:
                     raise UserError(f"In a {group}'s YAML, put _target_ and the settings under the {group}'s name.")
+            _settle_methods(config, is_saved="regularizer" not in composed.hydra.runtime.choices)
             for group, choice in composed.hydra.runtime.choices.items():
                 if group in ("dataset", "stream", "model", "objective") and group in config:
                     is_users = not (CONF / group / f"{choice}.yaml").exists()
@@ -169,6 +187,22 @@ class Composer:
         value = None if override.is_delete() else override.value()
         may_add = len(path) > 1 and (override.is_add() or override.is_force_add() or path[0] == "trainer")
         _set(config, path, value, may_add, delete=override.is_delete())
+
+
+def _settle_methods(config: Config, is_saved: bool) -> None:
+    """A user's own method, and a saved config, have settings under `regularizer`. Give them the built-ins' shape."""
+    for name, settings in config["regularizer"].items():
+        if isinstance(settings, str):
+            continue
+        stated = config["method"].get(name, settings)
+        if is_saved and stated != settings:
+            raise UserError(
+                f"The config's method.{name} and regularizer.{name} differ. Make them equal, or leave the file as it "
+                f"was saved and add method.{name}.KEY=VALUE to the command."
+            )
+        is_built_in = (CONF / "regularizer" / f"{name}.yaml").exists()  # then `stated` holds only our defaults
+        config["method"][name] = settings if is_built_in else settings | stated
+        config["regularizer"][name] = f"${{method.{name}}}"
 
 
 def _set(config: Config, path: list[str], value: Any, may_add: bool, delete: bool) -> None:

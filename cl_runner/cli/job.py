@@ -11,16 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cl_runner.checks import Count, check
-from cl_runner.cli.building import build_setup, load_dataset
+from cl_runner.cli.building import build_parts, build_setup, load_dataset
 from cl_runner.cli.composing import OUT, Config
+from cl_runner.data.sources.names import BUILT_IN
 from cl_runner.progress import Progress
 from cl_runner.results.folder import RunFolder
 from cl_runner.results.settings import settings_of
 
 if TYPE_CHECKING:
     from cl_runner.setup import Setup
-
-UNCHANGING = ("digits", "mnist", "fashion_mnist", "cifar10", "cifar100")
 
 
 def cores() -> int:
@@ -55,9 +54,14 @@ class Job:
             folder.require_free_or_same(
                 self.settings, **setup.fingerprints(setup.experiment(load_dataset(self.config)))
             )
-        elif self.settings["dataset"] not in UNCHANGING:
+        elif self.settings["dataset"] not in BUILT_IN:
             folder.require_free_or_same(self.settings, data_fingerprint=load_dataset(self.config).fingerprint)
         return True
+
+    def check(self) -> None:
+        """Refuse bad settings, as far as a machine without the job's data and device can tell."""
+        self._extend_import_path()
+        build_parts(_placed(self.config, str(self.path)))
 
     def setup(self) -> "Setup":
         check("threads", self.config["threads"], Count | None)

@@ -62,12 +62,12 @@ def _reproduce(table: str, lines: list[str]) -> int:
         cells = []
         for row in rows:
             jobs = list({job.path: job for job in planned[row.name]}.values())
-            finished = [RunFolder(job.path).final_metrics() for job in jobs if status_of(job) == "finished"]
-            changed = _protocol_changed(sweep, row, jobs[0])
+            finished = [RunFolder(job.path) for job in jobs if status_of(job) == "finished"]
+            finals, changed = [run.final_metrics() for run in finished], _protocol_changed(sweep, row, jobs[0])
+            warned = list(dict.fromkeys(warning for run in finished for warning in run.info().get("warnings") or []))
             for metric in source["cells"][row.name]:
-                cells.append(
-                    compare(source, row.name, metric, [run[metric] for run in finished if metric in run], changed)
-                )
+                values = [final[metric] for final in finals if metric in final]
+                cells.append(compare(source, row.name, metric, values, changed, warned))
         print(f"\n{write_table(cells, sweep.out)}\n\nIn percent. Published: {source['source']} ({source['read_in']}).")
         print(f"The table is in {sweep.out / 'table.csv'}")
         return sweep.report_failures()

@@ -12,10 +12,11 @@ from hydra.core.override_parser.types import Override
 from cl_runner.checks import check
 from cl_runner.cli.composing import Composer
 from cl_runner.cli.job import Job
-from cl_runner.errors import Interrupted, UserError
+from cl_runner.errors import FolderBusy, Interrupted, UserError
 from cl_runner.progress import Progress
 from cl_runner.results.folder import RunFolder, locked, new_folder, writing_to
 from cl_runner.results.formats import aligned
+from cl_runner.results.metrics import accuracy_name
 
 
 def import_paths(composer: Composer) -> list[str]:
@@ -35,9 +36,11 @@ def output_folder(out: Any) -> Iterator[Path]:
     except Interrupted as interruption:
         interruption.add_note(f"To resume, repeat the command with out={path}")
         raise
-    except UserError as error:
+    except FolderBusy:
+        raise
+    except UserError:
         with suppress(OSError):
-            if is_new and "Another process" not in str(error) and {file.name for file in path.iterdir()} <= {".lock"}:
+            if is_new and {file.name for file in path.iterdir()} <= {".lock"}:
                 shutil.rmtree(path)
         raise
 
@@ -62,7 +65,7 @@ def run_single(composer: Composer, overrides: Sequence[Override]) -> int:
 
 def results_text(path: Path) -> str:
     info = RunFolder(path).info()
-    score = {"knn": "kNN accuracy", "linear": "linear-probe accuracy"}.get(info["score"], "test accuracy")
+    score = accuracy_name([info["score"]])
     titles = {
         "R": f"R: {score} on each experience, {info['settings'].get('stream.scenario')} scenario",
         "R_task": "R_task: the same run, choosing only among each experience's own classes",

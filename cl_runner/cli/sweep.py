@@ -63,6 +63,8 @@ class Sweep:
                 if job.label not in (None, folder.info().get("name")):
                     folder.update_info(name=job.label)
                 return False
+            if not self.launcher.is_local:  # before the job waits in a queue
+                job.check()
             if status_of(job) == "failed":  # so that the old failure is not taken for a new one
                 folder.update_info(status="interrupted")
         except UserError as error:

@@ -35,6 +35,9 @@ class Scaling:
     mean: Tensor
     deviation: Tensor
 
+    def __call__(self, x: Tensor) -> Tensor:
+        return (x - self.mean.to(x.device)) / self.deviation.to(x.device)
+
     @staticmethod
     def fitted_to(examples: Examples) -> "Scaling":
         mean = torch.stack([batch.x.double().sum(0) for batch in examples.batches(4096)]).sum(0) / len(examples)
@@ -52,5 +55,5 @@ class Presentation:
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.scaling is not None:
-            x = (as_float(x) - self.scaling.mean) / self.scaling.deviation
+            x = self.scaling(as_float(x))
         return as_float(x if self.rearrangement is None else self.rearrangement(x))

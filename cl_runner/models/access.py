@@ -28,6 +28,10 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
 
 
+def convolves(network: nn.Module) -> bool:
+    return any(weight.dim() > 2 for weight in network.parameters())
+
+
 @contextmanager
 def measuring(network: nn.Module, batch_statistics: bool = False) -> Iterator[None]:
     """Dropout is off and BatchNorm's running statistics stay as they are.

@@ -6,7 +6,15 @@ from typing import Annotated
 from torch import nn
 
 from cl_runner.checks import Count, Fraction, Range, checked
-from cl_runner.models.layers import Activation, Norm, activation_layer, dropout_layer, image_channels, norm_layer
+from cl_runner.models.layers import (
+    Activation,
+    Norm,
+    activation_layer,
+    dropout_layer,
+    image_channels,
+    layout_layer,
+    norm_layer,
+)
 
 
 @checked
@@ -22,7 +30,7 @@ def convnet(
     input_dropout: Fraction = 0.0,
 ) -> nn.Module:
     """Each stage doubles the channels and halves the image. The head reads a 2 × 2 grid of the last stage."""
-    layers = dropout_layer("input_dropout", input_dropout)
+    layers = dropout_layer("input_dropout", input_dropout) | layout_layer(norm)
     channels = image_channels("convnet", input_shape)
     for stage in range(1, depth + 1):
         nonlinearity, units = activation_layer(activation, width * 2 ** (stage - 1), block)

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from cl_runner.checks import Count, Fraction, checked
-from cl_runner.models.layers import Norm, dropout_layer, image_channels, norm_layer
+from cl_runner.models.layers import Norm, dropout_layer, image_channels, layout_layer, norm_layer
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int, norm: Norm) -> nn.Module:
@@ -36,7 +36,7 @@ def resnet18(
     dropout: Fraction = 0.0,
     input_dropout: Fraction = 0.0,
 ) -> nn.Module:
-    layers = dropout_layer("input_dropout", input_dropout)
+    layers = dropout_layer("input_dropout", input_dropout) | layout_layer(norm)
     layers["stem"] = nn.Sequential(_convolution(image_channels("resnet18", input_shape), width, 3, 1, norm), nn.ReLU())
     channels = width
     for stage, wider in enumerate([width, 2 * width, 4 * width, 8 * width], 1):

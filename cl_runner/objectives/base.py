@@ -31,6 +31,10 @@ class Objective(Component, ABC):
         augment = self.learner.augment
         return batch.with_inputs(augment(batch.x, generator)) if augment.is_on else batch
 
+    def measured_view(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """What a measurement of the loss sees: the plain examples, where the loss is defined on those."""
+        return batch if self.provides == "labels" else self.view(batch, generator)
+
     @abstractmethod
     def loss(self, outputs: Tensor, view: Batch) -> Tensor:
         """A mean over the examples."""

@@ -40,7 +40,7 @@ class Probe(Component):
         """The same training examples of an experience at every call."""
         generator = random_stream(self.learner.seed, "probe sample", self.name, experience)
         batch = self.learner.place(self.learner.stream.experiences[experience].train.sample(count, generator))
-        return batch if self.learner.objective.provides == "labels" else self.learner.objective.view(batch, generator)
+        return self.learner.objective.measured_view(batch, generator)
 
     def loss_of(self, batch: Batch, experience: int) -> Tensor:
         """The task's loss, over the units that it had while that experience was trained."""

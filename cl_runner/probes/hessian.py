@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cl_runner.checks import Count, checked
 from cl_runner.errors import UserError
+from cl_runner.models.access import convolves
 from cl_runner.probes.base import Probe
 from cl_runner.vectors import gradient_of, read_weights, write_weights
 
@@ -25,7 +26,7 @@ def top_eigenvalues(losses: Losses, weights: Sequence[Tensor], count: int, gener
     like = read_weights(weights)
 
     def product(vector: np.ndarray) -> np.ndarray:
-        return hessian_product(losses, weights, torch.from_numpy(vector.ravel()).to(like)).double().cpu().numpy()
+        return hessian_product(losses, weights, torch.from_numpy(vector.ravel()).to(like)).cpu().double().numpy()
 
     start = torch.randn(len(like), generator=generator, dtype=torch.float64).numpy()
     if not product(start).any():  # Lanczos cannot start on a flat loss
@@ -94,6 +95,6 @@ class HessianProbe(Probe):
 
     def _losses(self, experience: int) -> Losses:
         sample = self.fixed_sample(experience, self.samples)
-        convolves = any(weight.dim() > 2 for weight in self.weights) and self.learner.objective.provides == "labels"
-        pieces = sample.split(max(1, PIECE_VALUES // sample.x[0].numel())) if convolves else [sample]
+        in_pieces = convolves(self.learner.deployed) and self.learner.objective.provides == "labels"
+        pieces = sample.split(max(1, PIECE_VALUES // sample.x[0].numel())) if in_pieces else [sample]
         return lambda: (self.loss_of(piece, experience) * (len(piece) / len(sample)) for piece in pieces)

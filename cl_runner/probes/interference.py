@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from cl_runner.checks import Count, checked
 from cl_runner.probes.base import Probe
-from cl_runner.vectors import gradient_of
+from cl_runner.vectors import gradient_of, in_float64
 
 
 class InterferenceProbe(Probe):
@@ -20,7 +20,8 @@ class InterferenceProbe(Probe):
         for old in range(experience):
             gradient = gradient_of(self.loss_of(self.fixed_sample(old, self.samples), experience), self.weights)
             row = {"experience": experience + 1, "step": self.learner.steps, "old_experience": old + 1}
-            self.record({**row, "cosine": F.cosine_similarity(current.double(), gradient.double(), 0, 1e-30).item()})
+            cosine = F.cosine_similarity(in_float64(current), in_float64(gradient), 0, 1e-30)
+            self.record({**row, "cosine": cosine.item()})
 
     def after_experience(self, learned: int) -> None:
         if learned > 0:

@@ -5,7 +5,7 @@ from cl_runner.data.examples import Batch
 from cl_runner.data.stream import Experience
 from cl_runner.gradients import looped_group_gradients
 from cl_runner.projection import project_on_average
-from cl_runner.regularizers.episodic import Episodic, Selection
+from cl_runner.regularizers.episodic import Episodic, Keeping
 from cl_runner.step import Step
 from cl_runner.vectors import read_gradient, write_gradient
 
@@ -17,7 +17,7 @@ class AGEM(Episodic):
 
     @checked
     def __init__(
-        self, memory_per_experience: Count = 256, selection: Selection = "random", batch_size: Count = 256
+        self, memory_per_experience: Count = 256, selection: Keeping = "random", batch_size: Count = 256
     ) -> None:
         super().__init__(memory_per_experience, selection)
         self.batch_size = batch_size

@@ -88,9 +88,9 @@ def compose(methods: Mapping[str, Regularizer], provided: Needs) -> list[Regular
             raise UserError(f"regularizer={name} is a {type(method).__name__}. Derive it from cl_runner.Regularizer.")
         if not any(map(method.has, HOOKS)):
             raise UserError(f"regularizer={name} has no hook, so it would do nothing. Write one of {', '.join(HOOKS)}.")
-        if method.needs == "labels" != provided:
+        if method.needs == "labels" and provided != "labels":
             raise UserError(f"regularizer={name} needs labels. Use objective=classification, or another method.")
-        if method.needs == "embeddings" != provided:
+        if method.needs == "embeddings" and provided != "embeddings":
             raise UserError(f"regularizer={name} cannot serve objective=classification. Use objective=simclr, say.")
         method.name = name
     ordered = sorted(methods.values(), key=lambda method: (method.stage, method.name))

@@ -1,6 +1,7 @@
 """Distillation and consolidation (Carta's lecture): learn an expert, then merge it with the old model."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,13 +13,15 @@ from cl_runner.checks import Count, NonNegative, Positive, checked
 from cl_runner.data.examples import Batch
 from cl_runner.data.stream import Experience
 from cl_runner.errors import UserError
-from cl_runner.losses import DistillationLoss, distillation
+from cl_runner.losses import DistillationLoss, distillation, warn_of_idle_temperature
 from cl_runner.models.access import features_and_logits, frozen_copy, head_of, measuring, trainable
-from cl_runner.models.routing import forward
+from cl_runner.models.routing import Routed, forward
 from cl_runner.regime import scheduled
 from cl_runner.regularizers.base import Regularizer
 from cl_runner.regularizers.inputs import DistillationInputs, Source
 from cl_runner.regularizers.views import View, views
+
+TEMPERATURE = 8.0  # Asano and Saeed 2023
 
 
 class DAC(Regularizer):
@@ -37,7 +40,7 @@ class DAC(Regularizer):
         batch_size: Count = 64,
         lr: Positive = 0.001,
         loss: DistillationLoss = "mse",
-        temperature: Positive = 8.0,
+        temperature: Positive = TEMPERATURE,
         cross_entropy: NonNegative = 0.0,
         latent: NonNegative = 0.0,
         view: View = "consistent",
@@ -52,6 +55,7 @@ class DAC(Regularizer):
         super().__init__()
         self.steps, self.batch_size, self.lr, self.loss, self.temperature = steps, batch_size, lr, loss, temperature
         self.cross_entropy, self.latent, self.view, self.expert_start = cross_entropy, latent, view, expert_start
+        warn_of_idle_temperature("dac", loss, temperature != TEMPERATURE)
         self.changes = dict(student or {})
         self.inputs = DistillationInputs(inputs, dataset, image, inversion_images, inversion_steps)
 
@@ -60,6 +64,10 @@ class DAC(Regularizer):
         self.inputs.setup(self)
         if self.cross_entropy and (not self.inputs.has_labels or self.view == "function_matching"):
             raise UserError("method.dac.cross_entropy needs labels: inputs=current or past, and a view without mixup.")
+        if self.loss == "kl" and 1 in learner.outputs.own.sum(1):
+            raise UserError("An experience has one class, and such a softmax teaches nothing. Use method.dac.loss=mse.")
+        if isinstance(self.network, Routed):
+            raise UserError("regularizer=dac merges all experiences into one network. Use another baseline, or none.")
         self.student = learner.deployed = learner.make_network(**self.changes).to(
             learner.device, learner.hardware.dtype
         )
@@ -93,7 +101,8 @@ class DAC(Regularizer):
     def _begin(self, index: int) -> None:
         self.learner.reseed(index, "consolidation")
         self.old.load_state_dict(self.student.state_dict())
-        self.inputs.prepare([(self.network, range(self.known, index + 1)), *[(self.old, range(index))][: self.known]])
+        old = [(self.old, range(index))] if self.known else []
+        self.inputs.prepare([(self.network, range(self.known, index + 1)), *old])
         self.optimizer.state.clear()
         for weight in self.maps.parameters():
             nn.init.eye_(weight)
@@ -105,7 +114,7 @@ class DAC(Regularizer):
         self.inputs.show(for_student.x)
         # A student that has statistics for BatchNorm keeps them: other inputs would spoil them.
         learns_statistics = not self.known and self.inputs.has_labels
-        with self.learner.hardware.autocast(), measuring(nn.Identity() if learns_statistics else self.student):
+        with self.learner.hardware.autocast(), nullcontext() if learns_statistics else measuring(self.student):
             loss = self._loss(index, for_student, for_teachers)
         self.learner.log_loss("loss/dac", loss.item())
         self.optimizer.param_groups[0]["lr"] = self.lr * scheduled("cosine", step, self.steps, warmup=0.05)
@@ -118,7 +127,9 @@ class DAC(Regularizer):
         outputs = self.learner.outputs
         features, logits = self._run(self.student, for_student)
         new = outputs.own[self.known : index + 1].any(0).nonzero().flatten()
-        lessons = [(self.network, [new]), (self.old, outputs.old_heads(self.known))][: 2 if self.known else 1]
+        lessons = [(self.network, [new])]
+        if self.known:
+            lessons.append((self.old, outputs.old_heads(self.known)))
         terms = []
         for number, (teacher, heads) in enumerate(lessons):
             with torch.no_grad(), measuring(teacher):

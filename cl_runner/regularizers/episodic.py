@@ -11,14 +11,14 @@ from cl_runner.memory import balanced_choice
 from cl_runner.regularizers.base import Regularizer, Stage
 from cl_runner.step import Step
 
-Selection = Literal["ring", "class_balanced", "random"]
+Keeping = Literal["ring", "class_balanced", "random"]
 
 
 class Episodic(Regularizer):
     stage = Stage.PROJECTION
     needs = "labels"
 
-    def __init__(self, size: int, selection: Selection) -> None:
+    def __init__(self, size: int, selection: Keeping) -> None:
         super().__init__()
         self.size, self.selection = size, selection
         self.memories: list[Batch] = []

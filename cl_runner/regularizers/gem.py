@@ -5,7 +5,7 @@ from torch import Tensor
 from cl_runner.checks import Count, NonNegative, checked
 from cl_runner.gradients import GroupGradients
 from cl_runner.projection import Solver, project
-from cl_runner.regularizers.episodic import Episodic, Selection
+from cl_runner.regularizers.episodic import Episodic, Keeping
 from cl_runner.step import Step
 from cl_runner.vectors import read_gradient, write_gradient
 
@@ -22,7 +22,7 @@ class GEM(Episodic):
     def __init__(
         self,
         memory_per_experience: Count = 256,
-        selection: Selection = "ring",
+        selection: Keeping = "ring",
         batch_size: Count | None = None,
         margin: NonNegative = 0.5,
         epsilon: NonNegative | None = None,

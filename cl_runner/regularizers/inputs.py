@@ -16,13 +16,13 @@ from cl_runner.data.dataset import Dataset
 from cl_runner.data.examples import Batch, Union, as_float
 from cl_runner.data.patches import Patches, read_image
 from cl_runner.data.sources import builtin
+from cl_runner.data.sources.names import BUILT_IN
 from cl_runner.data.sources.npz import npz
 from cl_runner.errors import UserError
 from cl_runner.models.access import batch_norms
 from cl_runner.regularizers.inversion import invert
 
 Source = Literal["current", "past", "dataset", "image", "noise", "inversion"]
-BUILT_IN = ("digits", "mnist", "fashion_mnist", "cifar10", "cifar100")
 INVERSION_BATCH = 64
 
 
@@ -51,11 +51,13 @@ class DistillationInputs:
             raise UserError(f"{key}.inputs={self.source} needs images, but the examples are vectors.")
         if self.source == "inversion" and not batch_norms(learner.network):
             raise UserError(f"{key}.inputs=inversion needs a network with BatchNorm: model=convnet model.norm=batch.")
+        if self.source == "inversion" and learner.stream.scaling is not None:
+            raise UserError(f"{key}.inputs=inversion makes pixels in [0, 1]. Use dataset.standardize=false.")
         if self.source == "image":
             self.patches = Patches(read_image(self.image), self.shape, learner.device)
             learner.fingerprints.append(self.patches.fingerprint)
         if self.source == "dataset":
-            dataset = _load(self.dataset, learner.data_dir, key)
+            dataset = _load(self.dataset, learner.data_dir, key, standardize=learner.stream.scaling is not None)
             self.foreign = dataset.train.x
             if self.foreign.shape[1:] != self.shape and (self.foreign.dim(), len(self.shape)) != (4, 3):
                 raise UserError(
@@ -85,18 +87,20 @@ class DistillationInputs:
         if self.has_labels:
             chosen = experiences[:teacher_knows] if self.source == "past" else [experiences[learner.experience_index]]
             return learner.place(Union([experience.train for experience in chosen]).sample(count, generator))
-        if self.source == "image":
-            x = self.patches.draw(count, generator)
-        elif self.source == "noise":
-            x = torch.rand(count, *self.shape, generator=generator)
-        elif self.source == "dataset":
-            x = _fitted(
-                as_float(self.foreign[torch.randint(len(self.foreign), (count,), generator=generator)]), self.shape
-            )
+        scaling = learner.stream.scaling
+        if self.source == "noise":
+            x = (torch.rand if scaling is None else torch.randn)(count, *self.shape, generator=generator)
+        elif self.source in ("image", "dataset"):
+            x = self.patches.draw(count, generator) if self.source == "image" else self._draw_foreign(count)
+            x = x if scaling is None else scaling(x)
         else:
             assert self.inverted is not None
             x = self.inverted.x[torch.randint(len(self.inverted), (count,), generator=generator)]
         return learner.place(Batch(x, torch.full((count,), -1), torch.full((count,), learner.experience_index)))
+
+    def _draw_foreign(self, count: int) -> Tensor:
+        rows = torch.randint(len(self.foreign), (count,), generator=self.owner.generator)
+        return _fitted(as_float(self.foreign[rows]), self.shape)
 
     def show(self, x: Tensor) -> None:
         """Save a sheet of the first inputs that are distilled on."""
@@ -105,12 +109,12 @@ class DistillationInputs:
             self.has_sheet = True
 
 
-def _load(name: str | None, data_dir: Path | None, key: str) -> Dataset:
+def _load(name: str | None, data_dir: Path | None, key: str, standardize: bool) -> Dataset:
     if name in BUILT_IN:
         return builtin.digits() if name == "digits" else getattr(builtin, name)(data_dir)
     if name is None or not Path(name).is_file():
         raise UserError(f"{key}.dataset={name or 'null'} is not allowed. Give an .npz file, or {', '.join(BUILT_IN)}.")
-    return npz(Path(name))
+    return npz(Path(name), standardize=standardize)
 
 
 def _fitted(x: Tensor, shape: tuple[int, ...]) -> Tensor:

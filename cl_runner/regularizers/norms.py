@@ -7,6 +7,8 @@ from torch import Tensor
 
 from cl_runner.checks import NonNegative, checked
 from cl_runner.data.stream import Experience
+from cl_runner.models.access import trainable
+from cl_runner.models.routing import Routed
 from cl_runner.regularizers.base import Regularizer
 from cl_runner.step import Step
 from cl_runner.vectors import flatten, read_weights
@@ -23,7 +25,10 @@ class _Norm(Regularizer):
         self.previous: Tensor | None = None
 
     def _matrices(self) -> list[Tensor]:
-        return [weight for weight in self.learner.weights if weight.dim() > 1]
+        weights = self.learner.weights
+        if isinstance(self.network, Routed) and self.toward == "zero":  # the other branches must stay as they are
+            weights = trainable(self.network.branches[self.learner.experience_index]) + trainable(self.network.shared)
+        return [weight for weight in weights if weight.dim() > 1]
 
     def penalty(self, step: Step) -> Tensor | None:
         if self.toward == "previous" and self.previous is None:

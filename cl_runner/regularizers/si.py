@@ -41,7 +41,7 @@ class SI(Prior):
         return False
 
     def after_step(self, step: Step) -> None:
-        if not self.gradients:  # mixed precision skipped the step
+        if not self.gradients:  # a custom update may take no step
             return
         g = self.gradients[0] if len(self.gradients) == 1 else torch.stack(self.gradients).mean(0)
         self.gradients = []
@@ -55,4 +55,5 @@ class SI(Prior):
     def after_experience(self, experience: Experience) -> None:
         displacement = read_weights(self.learner.weights) - self.start
         importance = self.importance + self.path / (displacement.square() + self.damping)
-        self.anchor_here(importance.clamp(min=0))  # a negative importance would push a weight away without bound
+        # A negative importance pushes a weight away without bound. The source of `total` lets it.
+        self.anchor_here(importance if self.estimator == "total" else importance.clamp(min=0))

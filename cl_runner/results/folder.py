@@ -14,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cl_runner.errors import UserError, message_of
+from cl_runner.errors import FolderBusy, UserError, message_of
 
 FORMAT = 1
 CHECKPOINT = "checkpoint.pt"
@@ -71,7 +71,7 @@ def locked(folder: Path, patience: float = 0.0) -> Iterator[None]:
         try:
             lock.acquire(timeout=patience)
         except Timeout:
-            raise UserError(f"Another process is running in {folder}. Wait for it, or give another out=.") from None
+            raise FolderBusy(f"Another process is running in {folder}. Wait for it, or give another out=.") from None
     try:
         yield
     finally:

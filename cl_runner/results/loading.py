@@ -30,6 +30,7 @@ class Run:
     name: str | None
     settings: dict[str, Any]
     data_fingerprint: str
+    inputs_fingerprint: str  # of starting weights and distillation inputs; empty if there are none
     score: str
     metrics: Columns
     warnings: list[str]
@@ -95,7 +96,8 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Found:
         except _Unusable as reason:
             found.left_out.append(LeftOut(folder, str(reason)))
             continue
-        original = originals.setdefault((run.name, run.data_fingerprint, frozen(run.settings)), folder)
+        identity = (run.name, run.data_fingerprint, run.inputs_fingerprint, frozen(run.settings))
+        original = originals.setdefault(identity, folder)
         if original == folder:
             found.runs.append(run)
             found.notes += [f"{folder}: {warning}" for warning in run.warnings]
@@ -178,6 +180,7 @@ def _read_run(folder: Path) -> Run:
         name=None if name is None else str(name),
         settings=record["settings"],
         data_fingerprint=str(record.get("data_fingerprint", "")),
+        inputs_fingerprint=str(record.get("inputs_fingerprint") or ""),
         score=str(record.get("score", "accuracy")),
         metrics=metrics,
         warnings=[str(warning) for warning in record.get("warnings") or []],

@@ -1,6 +1,7 @@
 """The metrics of an accuracy matrix."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -20,6 +21,13 @@ def metrics_after(matrix: np.ndarray, i: int) -> dict[str, float]:
         "learning_acc": _mean(diagonal),
         "avg_incremental_acc": _mean(np.tril(learned).sum(1) / np.arange(1, i + 1)),
     }
+
+
+def accuracy_name(scores: Iterable[str]) -> str:
+    """What the matrices of runs with these scores hold."""
+    names = {"knn": "kNN accuracy", "linear": "linear-probe accuracy"}
+    distinct = {names.get(score, "test accuracy") for score in scores}
+    return distinct.pop() if len(distinct) == 1 else "accuracy"
 
 
 def _mean(values: np.ndarray) -> float:

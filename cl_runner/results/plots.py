@@ -15,6 +15,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 
+from cl_runner.results.metrics import accuracy_name
 from cl_runner.results.plot_data import Band, pool, read_matrix
 from cl_runner.results.style import (
     COLOURS,
@@ -46,12 +47,6 @@ def heat_map(run_folder: str | os.PathLike[str]) -> list[Path]:
     quantity = accuracy_name([record.get("score", "accuracy")])
     with paper_style():
         return save(heat_maps([(str(title), read_matrix(folder / "R.csv"))], quantity), folder, "R")
-
-
-def accuracy_name(scores: Iterable[str]) -> str:
-    names = {"knn": "kNN accuracy", "linear": "linear-probe accuracy"}
-    distinct = {names.get(score, "test accuracy") for score in scores}
-    return distinct.pop() if len(distinct) == 1 else "accuracy"
 
 
 def legend_of(looks: Looks) -> list[tuple[str, Look]]:

@@ -34,7 +34,12 @@ def tolerance(deviation: float | None) -> float:
 
 
 def compare(
-    source: Mapping[str, Any], row: str, metric: str, values: Sequence[float], protocol_changed: bool = False
+    source: Mapping[str, Any],
+    row: str,
+    metric: str,
+    values: Sequence[float],
+    protocol_changed: bool = False,
+    warnings: Sequence[str] = (),
 ) -> Comparison:
     """`source` is a file of published figures, and `values` has our result for each seed."""
     cell = source["cells"][row][metric]
@@ -69,7 +74,7 @@ def compare(
         rerun,
         allowed,
         verdict,
-        "; ".join(notes),
+        "; ".join([*notes, *warnings]),
     )
 
 

@@ -102,12 +102,16 @@ def _tables(
 ) -> dict[str, str]:
     header, cells = _readable(rows, metrics)
     markdown = [formats.markdown(header, cells), _caption(rows)]
+    warned = list(dict.fromkeys(f"{g.label()}: {warning}" for g in rows for run in g.runs for warning in run.warnings))
+    markdown += map(formats.escape_markdown, warned)
+    remarks = [f"Needs \\usepackage{{booktabs}}. {_caption(rows)}", *warned]
+    comments = "".join(f"% {formats.one_line(remark)}\n" for remark in remarks)
     if left_out:
         markdown += ["Left out:", "\n".join(f"- {formats.escape_markdown(str(run))}" for run in left_out)]
     return {
         f"{stem}.csv": _csv(rows, differing_keys(everything), metrics),
         f"{stem}.md": "\n\n".join(markdown) + "\n",
-        f"{stem}.tex": f"% Needs \\usepackage{{booktabs}}. {_caption(rows)}\n{formats.latex(header, cells)}\n",
+        f"{stem}.tex": f"{comments}{formats.latex(header, cells)}\n",
     }
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from cl_runner.results import plots, probe_plots
 from cl_runner.results.loading import Columns, read_columns
+from cl_runner.results.metrics import accuracy_name
 from cl_runner.results.plot_data import Band, pool, read_curve, read_each, read_matrix, read_rows, read_similarities
 from cl_runner.results.style import line_limit, paper_style, save
 from cl_runner.results.summary import Group, representatives
@@ -50,7 +51,7 @@ class Gallery:
         self._groups = groups
         self._panels = panels
         self._notes = notes
-        self._quantity = plots.accuracy_name(group.settings["score"] for group in groups)
+        self._quantity = accuracy_name(group.settings["score"] for group in groups)
         self._looks = plots.looks_of(self._as_lines(groups))  # a setting looks the same in every figure
         self._curves: dict[Group, Band | None] = {}
 

@@ -51,7 +51,7 @@ class Group:
 
     def text(self, key: str) -> str:
         value = value_text(self.settings.get(key))
-        return value[:8] if key == "data_fingerprint" else value
+        return value[:8] if key.endswith("_fingerprint") else value
 
     def final(self, metric: str) -> tuple[float, float]:
         """Mean and sample deviation of the last row of metrics.csv; NaN where undefined."""
@@ -72,6 +72,7 @@ def group_runs(runs: Iterable[Run]) -> list[Group]:
     for run in runs:
         settings = {key: value for key, value in run.settings.items() if key != "seed"}
         settings |= {"score": run.score, "data_fingerprint": run.data_fingerprint}
+        settings |= {"inputs_fingerprint": run.inputs_fingerprint} if run.inputs_fingerprint else {}
         pools.setdefault((run.name, frozen(settings)), Group(run.name, settings)).runs.append(run)
     groups = list(pools.values())
     for group in groups:
@@ -178,6 +179,8 @@ def _owner(group: Group, key: str) -> Hashable:
     """The choice that supplies a key's default. The key needs showing only if it varies under one such choice."""
     if key == "data_fingerprint":
         return frozen({key: value for key, value in group.settings.items() if key.startswith(("dataset", "stream"))})
+    if key == "inputs_fingerprint":
+        return frozen({name: value for name, value in group.settings.items() if name != key})
     section, *rest = key.split(".")
     if section in ("method", "probe") and len(rest) > 1:
         return rest[0] in value_text(group.settings.get("regularizer" if section == "method" else "probe")).split("+")

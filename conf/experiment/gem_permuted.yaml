@@ -7,9 +7,6 @@ defaults:
 stream:
   experiences: 20
   samples: 1000
-regime:
-  lr: 0.1
-  batch_size: 10
 method:
   gem:
     memory_per_experience: 256

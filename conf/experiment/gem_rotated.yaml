@@ -8,9 +8,6 @@ stream:
   experiences: 20
   samples: 1000
   angles: binned
-regime:
-  lr: 0.1
-  batch_size: 10
 method:
   gem:
     memory_per_experience: 256

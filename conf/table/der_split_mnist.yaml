@@ -1,4 +1,5 @@
 # The replay batches are those of the authors' code; the paper says 10 throughout.
+# Its LwF adds 0.0005 times the squared weights to the loss, which is a weight decay of 0.001.
 description: Buzzega et al. 2020, Split MNIST with buffers of 200 and 500
 duration: 90 minutes
 overrides:
@@ -23,7 +24,7 @@ rows:
   - name: si split
     overrides: {regularizer: si, regime.lr: 0.1, regime.clip_value: 1, method.si.weight: 1, method.si.damping: 0.9}
   - name: lwf split
-    overrides: {regularizer: lwf, regime.lr: 0.03, regime.weight_decay: 0.0005, method.lwf.warmup_epochs: 1, method.lwf.units: seen}
+    overrides: {regularizer: lwf, regime.lr: 0.03, regime.weight_decay: 0.001, method.lwf.warmup_epochs: 1, method.lwf.units: seen}
   - name: er split_200
     overrides: {regularizer: er, regime.lr: 0.01, method.er.buffer: 200, method.er.batch_size: 10}
   - name: gem split_200

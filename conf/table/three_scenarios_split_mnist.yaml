@@ -1,3 +1,4 @@
+# LwF follows the authors' code at the time of the paper, which took the mean over units where it later took the sum.
 description: van de Ven and Tolias 2019, Split MNIST in three scenarios
 duration: 3 hours
 overrides:
@@ -15,6 +16,7 @@ overrides:
   method.si.damping: 0.1
   method.lwf.scaled: true
   method.lwf.balanced: true
+  method.lwf.per_unit: true
 grid: {seed: [0, 1, 2]}
 rows:
   - name: none task
@@ -40,4 +42,4 @@ rows:
   - name: lwf domain
     overrides: {stream.scenario: domain, regularizer: lwf}
   - name: lwf class
-    overrides: {stream.scenario: class, stream.outputs: seen, regularizer: lwf}
+    overrides: {stream.scenario: class, stream.outputs: seen, regularizer: lwf, method.lwf.padded: true}

@@ -43,6 +43,8 @@ method:
     temperature: 2.0
     scaled: false
     balanced: false
+    padded: false
+    per_unit: false
     units: null
     warmup_epochs: 0
     inputs: current
@@ -216,6 +218,8 @@ regularizer:
     temperature: 2.0
     scaled: false
     balanced: false
+    padded: false
+    per_unit: false
     units: null
     warmup_epochs: 0
     inputs: current

@@ -34,6 +34,12 @@ class Hoarder(cl_runner.Regularizer):
         return self.weight * (drift * sum(self.sums.values()) / 100 + echo)
 
 
+class Freezer(cl_runner.Regularizer):
+    def after_experience(self, experience):
+        self.network.linear1.requires_grad_(False)
+        self.network.dropout1.eval()
+
+
 class Saboteur(cl_runner.Regularizer):
     """Fails in the way asked for, in the second experience. With `once`, only while that file is missing."""
 

@@ -47,6 +47,7 @@ def test_seeds_are_pooled_with_the_sample_deviation(tmp_path):
         ([{}], ["none"]),
         ([{}, {"regime.batch_size": 32}], ["batch_size=10", "batch_size=32"]),
         ([{}, {"data_fingerprint": "b" * 12}], ["data_fingerprint=aaaaaaaa", "data_fingerprint=bbbbbbbb"]),
+        ([{"inputs_fingerprint": value} for value in "ab"], ["inputs_fingerprint=a", "inputs_fingerprint=b"]),
         ([{}, {"dataset": "cifar10", "data_fingerprint": "b"}], ["cifar10", "mnist"]),
         ([{}, {"baseline": "joint"}], ["none", "joint"]),
         ([{}, {"regime": "adam", "regime.lr": 0.001}], ["adam", "sgd"]),
@@ -66,7 +67,7 @@ def test_seeds_are_pooled_with_the_sample_deviation(tmp_path):
 )
 def test_different_runs_are_never_pooled_and_get_short_labels(tmp_path, runs, labels):
     for seed, changes in enumerate(runs):
-        record = {key: value for key, value in changes.items() if key in ("name", "data_fingerprint")}
+        record = {key: value for key, value in changes.items() if key == "name" or key.endswith("_fingerprint")}
         write_run(tmp_path / str(seed), {key: changes[key] for key in changes.keys() - record}, seed=seed, **record)
     assert [group.label() for group in group_runs(find_runs([tmp_path]).runs)] == labels
 

@@ -21,7 +21,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     rows: np.ndarray  # in the source that the part comes from
     y: np.ndarray
     groups: np.ndarray | None
@@ -29,8 +29,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Arrangement:
-    train: Part
-    test: Part
+    train: Subset
+    test: Subset
     classes: list[Label]
     groups: list[Label]
 
@@ -71,9 +71,9 @@ def arrange(train: Labels, test: Labels | None, test_fraction: float = 0.2, spli
                 "Check that the labels name classes, not single examples or measurements."
             )
         all_rows = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        parts = [Part(rows, y[rows], None if membership is None else membership[rows]) for rows in all_rows]
+        parts = [Subset(rows, y[rows], None if membership is None else membership[rows]) for rows in all_rows]
     else:
-        parts = [Part(np.arange(len(y)), y, membership) for y, membership in zip(ys, memberships, strict=True)]
+        parts = [Subset(np.arange(len(y)), y, membership) for y, membership in zip(ys, memberships, strict=True)]
     arrangement = Arrangement(parts[0], parts[1], classes, groups)
     _check_coverage(arrangement, train.where, sources[-1].where)
     return arrangement
@@ -139,7 +139,7 @@ def _absent(names: list[Label], positions: np.ndarray) -> list[Label]:
     return [names[index] for index in np.flatnonzero(np.bincount(positions, minlength=len(names)) == 0)]
 
 
-def _split(x: np.ndarray, part: Part) -> Split:
+def _split(x: np.ndarray, part: Subset) -> Split:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nothing writes to a Split
         inputs = torch.from_numpy(x.reshape(-1).reshape(x.shape))  # the same strides from every source

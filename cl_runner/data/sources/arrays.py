@@ -17,7 +17,7 @@ HeldOut = Annotated[float, Range(above=0, below=1)]
 
 
 @dataclass(frozen=True)
-class Examples:
+class RawExamples:
     where: str  # the file or argument, for messages
     x: np.ndarray
     y: np.ndarray
@@ -46,7 +46,12 @@ def arrays(
 
 
 def assemble(
-    train: Examples, test: Examples | None, test_fraction: float, split_seed: int, channels: Channels, standardize: bool
+    train: RawExamples,
+    test: RawExamples | None,
+    test_fraction: float,
+    split_seed: int,
+    channels: Channels,
+    standardize: bool,
 ) -> Dataset:
     sources = [train] if test is None else [train, test]
     for source in sources:
@@ -68,16 +73,16 @@ def as_array(values: Any, where: str) -> np.ndarray:
         raise UserError(f"The items of {where} differ in shape. Pad or resize them to one shape.") from None
 
 
-def _examples(where: str, x: Any, y: Any, groups: Any) -> Examples:
+def _examples(where: str, x: Any, y: Any, groups: Any) -> RawExamples:
     memberships = None if groups is None else as_array(groups, f"the groups of {where}")
-    return Examples(where, as_array(x, where), as_array(y, f"the labels of {where}"), memberships)
+    return RawExamples(where, as_array(x, where), as_array(y, f"the labels of {where}"), memberships)
 
 
-def _labels(examples: Examples) -> Labels:
+def _labels(examples: RawExamples) -> Labels:
     return Labels(examples.where, examples.y, examples.groups)
 
 
-def _check_lengths(examples: Examples) -> None:
+def _check_lengths(examples: RawExamples) -> None:
     if examples.x.ndim == 0 or len(examples.x) == 0:
         raise UserError(f"{examples.where} has no examples. Give an array with one row for each example.")
     for noun, values in (("labels", examples.y), ("groups", examples.groups)):

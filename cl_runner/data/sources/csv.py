@@ -13,7 +13,7 @@ import numpy as np
 
 from cl_runner.checks import Natural, checked
 from cl_runner.data.dataset import Dataset
-from cl_runner.data.sources.arrays import Examples, HeldOut, assemble
+from cl_runner.data.sources.arrays import HeldOut, RawExamples, assemble
 from cl_runner.data.sources.csv_numbers import Mark, parse_number, parse_numbers
 from cl_runner.data.sources.csv_text import Table, clean, column_key, open_table
 from cl_runner.data.sources.labels import listing
@@ -108,7 +108,7 @@ def _aligned(test: _Columns, train: _Columns) -> _Columns:
     return _Columns(test.table, [position[key] for key in wanted], test.label, test.group)
 
 
-def _read(columns: _Columns, decimal: Literal["auto", "point", "comma"]) -> Examples:
+def _read(columns: _Columns, decimal: Literal["auto", "point", "comma"]) -> RawExamples:
     """Takes the decimal mark under which every cell is a number, and does not guess if both are."""
     table = columns.table
     first = _read_with(columns, "point" if decimal == "auto" else decimal)
@@ -116,11 +116,11 @@ def _read(columns: _Columns, decimal: Literal["auto", "point", "comma"]) -> Exam
         if isinstance(first, _Cell):
             raise _not_a_number(table, first, f" with a decimal {decimal}")
         return first
-    if isinstance(first, Examples):
+    if isinstance(first, RawExamples):
         _refuse_ambiguity(columns)
         return first
     second = _read_with(columns, "comma")
-    if isinstance(second, Examples):
+    if isinstance(second, RawExamples):
         return second
     trials: list[tuple[_Cell, Mark]] = [(first, "comma"), (second, "point")]
     for cell, other_mark in trials:
@@ -132,7 +132,7 @@ def _read(columns: _Columns, decimal: Literal["auto", "point", "comma"]) -> Exam
     )
 
 
-def _read_with(columns: _Columns, mark: Mark) -> Examples | _Cell:
+def _read_with(columns: _Columns, mark: Mark) -> RawExamples | _Cell:
     """The examples, or else the first cell that is not a number."""
     table, features = columns.table, columns.features
     blocks: list[np.ndarray] = []
@@ -152,7 +152,7 @@ def _read_with(columns: _Columns, mark: Mark) -> Examples | _Cell:
         raise UserError(f"{table.path} has no rows below its header. Add one row for each example.")
     _warn_of_spellings(table, names)
     groups = None if columns.group is None else np.array(names[columns.group])
-    return Examples(str(table.path), np.concatenate(blocks), np.array(names[columns.label]), groups)
+    return RawExamples(str(table.path), np.concatenate(blocks), np.array(names[columns.label]), groups)
 
 
 def _batches(columns: _Columns) -> Iterator[list[tuple[int, list[str]]]]:

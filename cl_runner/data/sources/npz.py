@@ -10,7 +10,7 @@ import numpy as np
 
 from cl_runner.checks import Natural, checked
 from cl_runner.data.dataset import Dataset
-from cl_runner.data.sources.arrays import Examples, HeldOut, assemble
+from cl_runner.data.sources.arrays import HeldOut, RawExamples, assemble
 from cl_runner.data.sources.labels import listing
 from cl_runner.data.sources.layout import Channels
 from cl_runner.data.sources.limits import check_size
@@ -37,7 +37,7 @@ def npz(
     path = existing_file(path, "path")
     train = _read(path, ("train", ""), group)
     has_test = any(_find(_members(path), stems, "test") for stems in (_INPUTS, _LABELS))
-    test: Examples | None
+    test: RawExamples | None
     if test_path is not None:
         test = _read(existing_file(test_path, "test_path"), ("test", ""), group)
     else:
@@ -45,7 +45,7 @@ def npz(
     return assemble(train, test, test_fraction, split_seed, channels, standardize)
 
 
-def _read(path: Path, parts: tuple[str, ...], group: str | None) -> Examples:
+def _read(path: Path, parts: tuple[str, ...], group: str | None) -> RawExamples:
     """The first of the parts ("train", "test", or "" for plain x and y) that the file has."""
     members = _members(path)
     part = next((part for part in parts if _find(members, _INPUTS, part)), parts[0])
@@ -59,7 +59,7 @@ def _read(path: Path, parts: tuple[str, ...], group: str | None) -> Examples:
     cure = "Save it with np.savez(path, x=..., y=...), or with x_train, y_train, x_test and y_test."
     x, y = require(_INPUTS, cure), require(_LABELS, cure)
     groups = _find(members, _GROUPS, part) if group is None else require((group,), "Check dataset.group.")
-    return Examples(f"{x} in {path}", _load(path, x), _load(path, y), _load(path, groups) if groups else None)
+    return RawExamples(f"{x} in {path}", _load(path, x), _load(path, y), _load(path, groups) if groups else None)
 
 
 def _find(members: list[str], stems: tuple[str, ...], part: str) -> str | None:

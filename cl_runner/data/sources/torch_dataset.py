@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from cl_runner.checks import Natural, checked
 from cl_runner.data.dataset import Dataset
-from cl_runner.data.sources.arrays import Examples, HeldOut, as_array, assemble
+from cl_runner.data.sources.arrays import HeldOut, RawExamples, as_array, assemble
 from cl_runner.data.sources.image_decoding import is_gray, to_array, to_plain
 from cl_runner.data.sources.labels import listing
 from cl_runner.data.sources.layout import Channels
@@ -61,7 +61,7 @@ def _fixed_randomness() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _read(source: Any, key: str, fields: dict[str, Field]) -> Examples:
+def _read(source: Any, key: str, fields: dict[str, Field]) -> RawExamples:
     if isinstance(source, str) or (isinstance(source, Mapping) and "_target_" not in source):
         raise UserError(f"{key} has no _target_. Name the dataset's class with {key}._target_=module.Name.")
     dataset = build(source, key) if isinstance(source, Mapping) else source
@@ -79,7 +79,7 @@ def _read(source: Any, key: str, fields: dict[str, Field]) -> Examples:
         for position, (name, value) in enumerate(zip(fields, values, strict=True)):
             columns[position] = _room_for(value, columns[position], f"The {name} of item {index} in {key}")
             columns[position][index] = value
-    return Examples(key, *columns)
+    return RawExamples(key, *columns)
 
 
 def _item(dataset: Any, index: int, key: str, fields: dict[str, Field]) -> list[np.ndarray]:

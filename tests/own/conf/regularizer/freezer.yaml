@@ -1,0 +1,2 @@
+freezer:
+  _target_: own_parts.Freezer
