@@ -24,6 +24,7 @@ SHARED += ["augment.crop=1", "trainer.log_every_n_steps=4", "checkpoint_seconds=
 ROWS = {name: using(name) for name in METHODS} | {
     "cassle": [*using("cassle"), "objective=byol", "augment.crop=0"],
     "own": ["regularizer=[hoarder,gem]"],
+    "patches": ["regularizer=[dac,lwf]", "method.dac.inputs=image", "method.lwf.inputs=image"],
     "frozen": ["regularizer=freezer"],
     "probes": ["probe=[hessian,interference,sparsity]", "probe.hessian.eigenvalues=1", "evaluation.every=5"],
     "regime": ["regime=adaptive", "regime.patience=1", "stream.validation=0.1", "stream.blend=0.5", "regime.epochs=3"],

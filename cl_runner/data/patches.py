@@ -73,11 +73,13 @@ class Patches:
         image = F.interpolate(image[None], size, mode="bilinear", antialias=True)
         self.image = (image if self.channels == 3 else grey(image)).to(device)
         ys, xs = torch.meshgrid(*((torch.arange(n) + 0.5) / n - 0.5 for n in shape[1:]), indexing="ij")
-        self.points = torch.stack([xs, ys, torch.ones_like(xs)], dim=2).view(-1, 3).to(device)
+        points = torch.stack([xs, ys, torch.ones_like(xs)]).view(3, -1)
+        # A flat 2 × 3 map times this is the sampling grid, with each point's x and y side by side.
+        self.points = torch.einsum("ij,kp->ikpj", torch.eye(2), points).reshape(6, -1).to(device)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         """Crop, rotation, shear and flip are one affine map for each patch, so one sampling pass makes the batch."""
-        grid = self.points @ self._maps(count, generator).to(self.points).transpose(1, 2)
+        grid = (self._maps(count, generator).to(self.points).flatten(1) @ self.points).view(count, -1, 2)
         sampled = F.grid_sample(self.image, grid[None], padding_mode="reflection", align_corners=False)
         x = sampled[0].transpose(0, 1).reshape(count, -1, self.height, self.width).contiguous()
         jittered = (torch.rand(count, generator=generator) < 0.5).nonzero().flatten()

@@ -1,6 +1,7 @@
 """The inputs on which LwF and DAC distil."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -24,6 +25,7 @@ from cl_runner.regularizers.inversion import invert
 
 Source = Literal["current", "past", "dataset", "image", "noise", "inversion"]
 INVERSION_BATCH = 64
+STOCK_VALUES = 2**18  # small patches are made for several steps at once, or they would cost as much as the step
 
 
 class DistillationInputs:
@@ -35,6 +37,7 @@ class DistillationInputs:
         self.source, self.dataset, self.image = source, str(dataset) if dataset else None, str(image) if image else None
         self.inversion_images, self.inversion_steps = images, steps
         self.inverted: Batch | None = None
+        self.stock: list[Tensor] = []
         self.has_sheet = False
 
     @property
@@ -91,12 +94,18 @@ class DistillationInputs:
         if self.source == "noise":
             x = (torch.rand if scaling is None else torch.randn)(count, *self.shape, generator=generator)
         elif self.source in ("image", "dataset"):
-            x = self.patches.draw(count, generator) if self.source == "image" else self._draw_foreign(count)
+            x = self._draw_patches(count) if self.source == "image" else self._draw_foreign(count)
             x = x if scaling is None else scaling(x)
         else:
             assert self.inverted is not None
             x = self.inverted.x[torch.randint(len(self.inverted), (count,), generator=generator)]
         return learner.place(Batch(x, torch.full((count,), -1), torch.full((count,), learner.experience_index)))
+
+    def _draw_patches(self, count: int) -> Tensor:
+        if not self.stock or len(self.stock[-1]) < count:
+            batches = max(1, STOCK_VALUES // (count * math.prod(self.shape)))
+            self.stock = list(self.patches.draw(batches * count, self.owner.generator).split(count))
+        return self.stock.pop()[:count]
 
     def _draw_foreign(self, count: int) -> Tensor:
         rows = torch.randint(len(self.foreign), (count,), generator=self.owner.generator)

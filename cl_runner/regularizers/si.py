@@ -27,8 +27,8 @@ class SI(Prior):
         self.gradients: list[Tensor] = []  # since the last batch of the stream: several under a meta-learner
 
     def before_experience(self, experience: Experience) -> None:
-        self.start = self.previous = read_weights(self.learner.weights)
-        self.path = torch.zeros_like(self.start)
+        self.start = read_weights(self.learner.weights)
+        self.previous, self.path = self.start.clone(), torch.zeros_like(self.start)
 
     def penalty(self, step: Step) -> Tensor | None:
         if self.estimator == "task":
@@ -49,7 +49,7 @@ class SI(Prior):
             self.path.addcmul_(g.clamp_(-1, 1), g, value=self.learner.optimizer.param_groups[0]["lr"])
         else:
             now = read_weights(self.learner.weights)
-            self.path.addcmul_(g, self.previous - now)
+            self.path.addcmul_(g, self.previous.sub_(now))
             self.previous = now
 
     def after_experience(self, experience: Experience) -> None:
