@@ -5,11 +5,11 @@ cells:
   joint permuted: {acc: {mean: 94.33, std: 0.17}}
   joint rotated: {acc: {mean: 95.76, std: 0.04}}
   none permuted: {acc: {mean: 40.70, std: 2.33}}
-  none rotated: {acc: {mean: 67.66, std: 8.53}}
-  ewc permuted: {acc: {mean: 75.79, std: 2.25}}
+  none rotated: {acc: {mean: 67.66, std: 8.53, note: &angles "the seed's angles decide it; see docs/tables.md"}}
+  ewc permuted: {acc: {mean: 75.79, std: 2.25, note: "a separate loop agrees with ours; see docs/tables.md"}}
   ewc rotated: {acc: {mean: 77.35, std: 5.77}}
   si permuted: {acc: {mean: 65.86, std: 1.57}}
-  si rotated: {acc: {mean: 71.91, std: 5.83}}
+  si rotated: {acc: {mean: 71.91, std: 5.83, note: *angles}}
   er permuted_500: {acc: {mean: 80.60, std: 0.86}}
   er rotated_500: {acc: {mean: 88.91, std: 1.44}}
   gem permuted_500: {acc: {mean: 76.88, std: 0.52}}

@@ -1,5 +1,5 @@
 description: Buzzega et al. 2020, Permuted and Rotated MNIST
-duration: 2 hours
+duration: 45 minutes
 overrides:
   dataset: mnist
   stream.experiences: 20

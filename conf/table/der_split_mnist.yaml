@@ -1,7 +1,7 @@
 # The replay batches are those of the authors' code; the paper says 10 throughout.
 # Its LwF adds 0.0005 times the squared weights to the loss, which is a weight decay of 0.001.
 description: Buzzega et al. 2020, Split MNIST with buffers of 200 and 500
-duration: 90 minutes
+duration: 20 minutes
 overrides:
   dataset: mnist
   method.er.sampling: reservoir

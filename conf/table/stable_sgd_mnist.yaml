@@ -1,7 +1,7 @@
 # The authors' code decays the rate before the first experience, so lr here is 0.1 times the decay.
 # The rotated recipe is the first author's later correction. No permuted recipe is confirmed: decay 0.8 is the script's.
 description: Mirzadeh et al. 2020, the stable and plastic regimes on 20 experiences
-duration: 1 hour
+duration: 30 minutes
 anchors:
   permuted: &permuted {stream: permuted, stream.permute_first: false}
   rotated: &rotated {stream: rotated, stream.angles: binned, stream.min_angle: -10, stream.max_angle: 190}
