@@ -38,7 +38,8 @@ def read_gradient(weights: Sequence[Tensor]) -> Tensor:
 
 def write_gradient(weights: Sequence[Tensor], vector: Tensor) -> None:
     for weight, value in zip(weights, unflatten(vector, weights), strict=True):
-        weight.grad = value
+        # Fused optimizers walk a weight and its gradient in memory order, so the two must be laid out alike.
+        weight.grad = value if weight.is_contiguous() else torch.empty_like(weight).copy_(value)
 
 
 def gradient_of(loss: Tensor, weights: Sequence[Tensor], *, keep_graph: bool = False, twice: bool = False) -> Tensor:

@@ -12,7 +12,7 @@ from cl_runner.losses import quadratic
 from cl_runner.models.stacks import SparseRows, linear_stack
 from cl_runner.objectives import classification
 from cl_runner.optimizers import SGD
-from cl_runner.vectors import flatten, gradient_of
+from cl_runner.vectors import flatten, gradient_of, write_gradient
 
 
 def loss(logits, group):
@@ -116,3 +116,10 @@ def test_the_memory_order_changes_no_gradient(model):
     fast = gradient_of(network(x).square().sum(), list(network.parameters()))
     network.layout = nn.Identity()
     torch.testing.assert_close(fast, gradient_of(network(x).square().sum(), list(network.parameters())))
+
+
+def test_a_written_gradient_reaches_a_weight_in_any_memory_order():
+    weight = nn.Parameter(torch.zeros(2, 3, 2, 2).contiguous(memory_format=torch.channels_last))
+    write_gradient([weight], torch.arange(24.0))
+    SGD([weight], 1.0, momentum=0.5).step()
+    assert torch.equal(weight.flatten(), -torch.arange(24.0))

@@ -7,9 +7,9 @@ cells:
   gem rotated:
     acc: {mean: 0.861, rerun: [0.865, 0.858, 0.865], note: "no cause found in the protocol; see docs/tables.md"}
     bwt: 0.005
-  none permuted: {acc: {mean: 0.602, rerun: [0.544, 0.543, 0.549]}, bwt: -0.198}
+  none permuted: {acc: {mean: 0.602, rerun: [0.544, 0.543, 0.549], note: &short "the authors' code differs too; see docs/tables.md"}, bwt: -0.198}
   none rotated: {acc: {mean: 0.531, rerun: [0.532, 0.532, 0.511]}, bwt: -0.090}
-  independent permuted: {acc: {mean: 0.45, rerun: [0.588, 0.568, 0.547]}}
+  independent permuted: {acc: {mean: 0.45, rerun: [0.588, 0.568, 0.547], note: *short}}
   independent rotated: {acc: {mean: 0.56, rerun: [0.665, 0.665, 0.702]}}  # from Table 3
   multimodal permuted: {acc: {mean: 0.756, rerun: [0.724, 0.753, 0.756]}, bwt: -0.028}
   multimodal rotated: {acc: {mean: 0.759, rerun: [0.738, 0.783, 0.773]}, bwt: -0.024}
