@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cl_runner.checkpoint import load_checkpoint
 from cl_runner.data.examples import Batch
 from cl_runner.data.outputs import restrict
+from cl_runner.data.transforms import Scaling
 from cl_runner.errors import UserError
 from cl_runner.models.access import measuring, without_head
 from cl_runner.models.routing import Routed, forward
@@ -68,7 +69,7 @@ class TrainedModel:
         is_bytes = str(getattr(x, "dtype", "")).endswith("uint8")
         if self._facts["stored_as_bytes"] and (is_bytes or inputs.max() > 1):
             inputs = inputs / 255
-        return inputs if scaling is None else (inputs - scaling["mean"]) / scaling["deviation"]
+        return inputs if scaling is None else Scaling(**scaling)(inputs)
 
 
 def load_model(folder: str | os.PathLike[str], model: Model | None = None) -> TrainedModel:
