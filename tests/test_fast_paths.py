@@ -60,14 +60,15 @@ def test_only_plain_stacks_take_the_fast_paths():
     assert linear_stack(nn.Sequential(shared)) is None
 
 
-def test_sparse_evaluation(monkeypatch):
+@pytest.mark.parametrize("baseline", ["null", "independent", "multimodal"])
+def test_sparse_evaluation(baseline, monkeypatch):
     torch.manual_seed(0)
     data = examples(300, 0.1)
     dataset = cl_runner.arrays(data.x, data.y)
-    fast = train("stream=permuted", dataset=dataset)
+    fast = train("stream=permuted", f"baseline={baseline}", dataset=dataset)
     assert all(isinstance(kept[0], SparseRows) for kept in fast.objective.prepared.values())
     monkeypatch.setattr(classification, "KEPT_VALUES", 0)
-    plain = train("stream=permuted", dataset=dataset)
+    plain = train("stream=permuted", f"baseline={baseline}", dataset=dataset)
     assert not plain.objective.prepared
     assert table(fast, "R").equals(table(plain, "R"))
 

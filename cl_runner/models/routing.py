@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from cl_runner.data.examples import Batch
 from cl_runner.errors import UserError
+from cl_runner.models.stacks import has_hooks
 
 
 class Routed(nn.Module):
@@ -28,6 +29,14 @@ class Routed(nn.Module):
 def forward(network: nn.Module, batch: Batch) -> Tensor:
     """The raw outputs of any network."""
     return network(batch.x, batch.t) if isinstance(network, Routed) else network(batch.x)
+
+
+def route(network: nn.Module, experience: int) -> nn.Module:
+    """The layers that one experience's examples pass through, in a row where they are plain."""
+    if not isinstance(network, Routed) or has_hooks(network):
+        return network
+    parts = [part for part in (network.branches[experience], network.shared) if type(part) is not nn.Identity]
+    return nn.Sequential(*(layer for part in parts for layer in (part if type(part) is nn.Sequential else [part])))
 
 
 def independent(networks: Sequence[nn.Module]) -> Routed:

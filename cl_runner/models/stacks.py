@@ -10,9 +10,13 @@ from cl_runner.models.layers import ACTIVATIONS
 SPARSE_BELOW = 0.35  # the share of non-zero inputs under which a sparse product is faster on a CPU; MNIST has 0.19
 
 
+def has_hooks(network: nn.Module) -> bool:
+    return any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
+
+
 def linear_stack(network: nn.Module) -> list[nn.Module] | None:
     """The layers from the first linear one on, without dropout, if the network is a plain MLP; else None."""
-    if type(network) is not nn.Sequential or any(m._forward_hooks or m._forward_pre_hooks for m in network.modules()):
+    if type(network) is not nn.Sequential or has_hooks(network):
         return None
     flatten, *layers = [layer for layer in network if type(layer) is not nn.Dropout] or [nn.Identity()]
     if type(flatten) is not nn.Flatten or (flatten.start_dim, flatten.end_dim) != (1, -1):

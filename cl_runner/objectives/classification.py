@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cl_runner.data.examples import Batch, Examples
 from cl_runner.data.outputs import restrict
-from cl_runner.models.routing import forward
+from cl_runner.models.routing import forward, route
 from cl_runner.models.stacks import SparseRows, first_layer, linear_stack
 from cl_runner.objectives.base import Objective, Scores, score_stream
 
@@ -33,7 +33,8 @@ class Classification(Objective):
         return score_stream(self.learner.stream, learned, predict)
 
     def _logits(self, network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
-        stack = linear_stack(network)
+        experience = int(examples.batch(torch.tensor([0])).t)  # a scored set belongs to one experience
+        stack = linear_stack(route(network, experience))
         pieces = []
         for inputs in self._inputs(examples, batch_size, may_be_sparse=stack is not None):
             if isinstance(inputs, Batch):
