@@ -13,6 +13,10 @@ class FolderBusy(UserError):
     """Another process holds the folder."""
 
 
+class UnusableRun(UserError):
+    """A run's files give no result. The message says why, and leaves the folder for the caller to name."""
+
+
 class Interrupted(BaseException):
     """A signal asked the run to stop. Like KeyboardInterrupt, it passes through `except Exception`."""
 

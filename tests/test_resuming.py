@@ -145,6 +145,16 @@ def test_a_damaged_checkpoint_is_named_and_the_tables_stay(cli, monkeypatch, dam
     assert cli(*SHARED, "out=run").status == 0
 
 
+@pytest.mark.parametrize("lines", [None, 2])
+def test_a_finished_runs_damaged_metrics_come_back_from_its_checkpoint(cli, monkeypatch, lines):
+    cli(*TINY, "out=run")
+    file, whole = Path("run/metrics.csv"), contents("run", "*.csv")
+    file.unlink() if lines is None else file.write_text("".join(file.read_text().splitlines(keepends=True)[:lines]))
+    monkeypatch.delattr(Learner, "train_on")
+    assert cli(*TINY, "out=run").status == 0
+    assert contents("run", "*.csv") == whole
+
+
 def test_a_run_killed_while_writing_its_checkpoint_resumes(cli, monkeypatch):
     with monkeypatch.context() as patch:
         strike(patch, Learner, "train_on", lambda learner, _: learner.steps == 10, interrupt)
@@ -170,4 +180,4 @@ def test_a_folder_in_format_1_still_resumes(cli):
 def test_a_newer_format_is_refused(cli):
     cli(*TINY, "out=run")
     Path("run/run.json").write_text(Path("run/run.json").read_text().replace('"format": 1', '"format": 2'))
-    assert "Upgrade cl_runner" in cli(*TINY, "out=run").err
+    assert "upgrade cl-runner" in cli(*TINY, "out=run").err

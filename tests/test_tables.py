@@ -60,6 +60,17 @@ def test_a_changed_protocol_gets_no_verdict_and_other_rows_are_not_run(cli):
     assert "gem_mnist" in cli(main=reproduce.main).out
 
 
+def test_metrics_cut_short_never_reach_a_cell(cli):
+    command = ["der_split_mnist", "dataset=digits", "stream.samples=20", "seed=0", "out=table"]
+    cli(*command, "rows=none", main=reproduce.main)
+    whole, (file,) = Path("table/table.csv").read_text(), Path("table").glob("*/metrics.csv")
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:3]))
+    assert "damaged: metrics.csv" in cli(*command, "rows=[]", main=reproduce.main).out
+    assert {row["n"] for row in csv.DictReader(Path("table/table.csv").read_text().splitlines())} == {"0"}
+    assert "1 to run" in cli(*command, "rows=none", main=reproduce.main).out
+    assert Path("table/table.csv").read_text() == whole
+
+
 @pytest.mark.parametrize("name", choices_in([CONF], "table"))
 def test_every_row_has_published_figures(name):
     cells = read_yaml(CONF / "published" / f"{name}.yaml")["cells"]

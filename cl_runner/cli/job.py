@@ -14,8 +14,10 @@ from cl_runner.checks import Count, check
 from cl_runner.cli.building import build_parts, build_setup, load_dataset
 from cl_runner.cli.composing import OUT, Config
 from cl_runner.data.sources.names import BUILT_IN
+from cl_runner.errors import UnusableRun
 from cl_runner.progress import Progress
 from cl_runner.results.folder import RunFolder
+from cl_runner.results.loading import read_run
 from cl_runner.results.settings import settings_of
 
 if TYPE_CHECKING:
@@ -45,11 +47,12 @@ class Job:
         """Whether the folder holds this run's results. It refuses one with other settings or other data."""
         folder = RunFolder(self.path)
         folder.require_free_or_same(self.settings)
-        info = folder.info()
-        if info.get("status") != "finished":
+        try:
+            run = read_run(self.path)
+        except UnusableRun:  # damaged tables count too: resuming writes them again
             return False
         self._extend_import_path()
-        if info.get("inputs_fingerprint"):
+        if run.inputs_fingerprint:
             setup = self.setup()
             folder.require_free_or_same(
                 self.settings, **setup.fingerprints(setup.experiment(load_dataset(self.config)))

@@ -1,6 +1,7 @@
 """cl-reproduce: runs a published table, and prints ours beside it."""
 
 import argparse
+import math
 from collections.abc import Sequence
 
 from hydra.core.override_parser.types import Override
@@ -9,13 +10,12 @@ from cl_runner.checks import suggestion
 from cl_runner.cli.composing import Composer, parse
 from cl_runner.cli.console import run_command
 from cl_runner.cli.job import Job
-from cl_runner.cli.launching import status_of
 from cl_runner.cli.paths import CONF, choices_in
 from cl_runner.cli.study import Row, expand, read_study, read_yaml, select, take
 from cl_runner.cli.sweep import Sweep, open_sweep
-from cl_runner.errors import UserError
-from cl_runner.results.folder import RunFolder
+from cl_runner.errors import UnusableRun, UserError
 from cl_runner.results.formats import aligned
+from cl_runner.results.loading import Run, read_run
 from cl_runner.results.published import compare, write_table
 from cl_runner.results.settings import settings_of
 
@@ -62,15 +62,25 @@ def _reproduce(table: str, lines: list[str]) -> int:
         cells = []
         for row in rows:
             jobs = list({job.path: job for job in planned[row.name]}.values())
-            finished = [RunFolder(job.path) for job in jobs if status_of(job) == "finished"]
-            finals, changed = [run.final_metrics() for run in finished], _protocol_changed(sweep, row, jobs[0])
-            warned = list(dict.fromkeys(warning for run in finished for warning in run.info().get("warnings") or []))
+            runs, changed = _finished_runs(jobs), _protocol_changed(sweep, row, jobs[0])
+            warned = list(dict.fromkeys(warning for run in runs for warning in run.warnings))
             for metric in source["cells"][row.name]:
-                values = [final[metric] for final in finals if metric in final]
+                values = [run.final(metric) for run in runs if math.isfinite(run.final(metric))]
                 cells.append(compare(source, row.name, metric, values, changed, warned))
         print(f"\n{write_table(cells, sweep.out)}\n\nIn percent. Published: {source['source']} ({source['read_in']}).")
         print(f"The table is in {sweep.out / 'table.csv'}")
         return sweep.report_failures()
+
+
+def _finished_runs(jobs: Sequence[Job]) -> list[Run]:
+    runs = []
+    for job in jobs:
+        try:
+            runs.append(read_run(job.path))
+        except UnusableRun as reason:
+            if (job.path / "run.json").exists():
+                print(f"Left out: {job.path}: {reason}")
+    return runs
 
 
 def _protocol_changed(sweep: Sweep, row: Row, job: Job) -> bool:

@@ -65,7 +65,7 @@ class Sweep:
                 return False
             if not self.launcher.is_local:  # before the job waits in a queue
                 job.check()
-            if status_of(job) == "failed":  # so that the old failure is not taken for a new one
+            if status_of(job) in ("failed", "finished"):  # so that the old outcome is not taken for a new one
                 folder.update_info(status="interrupted")
         except UserError as error:
             self.failures[job.path] = str(error)

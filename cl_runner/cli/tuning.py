@@ -14,7 +14,7 @@ from cl_runner.cli.job import Job
 from cl_runner.cli.study import expand
 from cl_runner.cli.sweep import Sweep
 from cl_runner.errors import UserError
-from cl_runner.results.folder import RunFolder
+from cl_runner.results.loading import read_run
 
 
 class _Trials:
@@ -39,7 +39,7 @@ class _Trials:
 
     def _score(self, job: Job) -> float:
         """A failed trial scores zero, which steers the search away from it."""
-        return 0.0 if job.path in self.sweep.failures else RunFolder(job.path).final_metrics()["val_acc"]
+        return 0.0 if job.path in self.sweep.failures else read_run(job.path).final("val_acc")
 
 
 def tune(sweep: Sweep, overrides: list[Override]) -> int:

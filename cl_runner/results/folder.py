@@ -1,6 +1,5 @@
 """A run's folder: who may write to it, and writes that never leave half a file."""
 
-import csv
 import errno
 import json
 import os
@@ -14,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cl_runner.errors import FolderBusy, UserError, message_of
+from cl_runner.errors import FolderBusy, UnusableRun, UserError, message_of
 
 FORMAT = 1
 CHECKPOINT = "checkpoint.pt"
@@ -78,6 +77,27 @@ def locked(folder: Path, patience: float = 0.0) -> Iterator[None]:
         lock.release()
 
 
+def describe_damage(error: Exception) -> str:
+    return error.strerror or str(error) if isinstance(error, OSError) else str(error)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The contents of run.json."""
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+    except OSError as error:
+        raise UnusableRun(f"damaged: run.json: {describe_damage(error)}") from error
+    except ValueError:
+        raise UnusableRun("damaged: run.json is not valid JSON") from None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise UnusableRun("damaged: run.json names no format")
+    if record["format"] > FORMAT:
+        raise UnusableRun(f"written in the newer format {record['format']}; upgrade cl-runner to read it")
+    if not isinstance(record.get("settings"), dict):
+        raise UnusableRun("damaged: run.json has no settings")
+    return record
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -85,22 +105,12 @@ class RunFolder:
 
     def info(self) -> dict[str, Any]:
         """The contents of run.json; empty if no run has started here."""
-        file = self.path / "run.json"
         try:
-            info = json.loads(file.read_text(encoding="utf-8"))
-            newer = info["format"] > FORMAT
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{file} cannot be read ({error}). Restore it, or give another out=.") from error
-        if newer:
-            raise UserError(f"{self.path} was written in format {info['format']}. Upgrade cl_runner to open it.")
-        return info
-
-    def final_metrics(self) -> dict[str, float]:
-        """The defined cells of the last row of metrics.csv."""
-        with (self.path / "metrics.csv").open(encoding="utf-8") as file:
-            return {name: float(cell) for name, cell in list(csv.DictReader(file))[-1].items() if cell}
+            return read_record(self.path)
+        except UnusableRun as reason:
+            if isinstance(reason.__cause__, FileNotFoundError | NotADirectoryError):
+                return {}
+            raise UserError(f"The run in {self.path} is {reason}. It is left as it is; give another out=.") from None
 
     def update_info(self, **changes: Any) -> None:
         info = {"format": FORMAT} | self.info() | changes

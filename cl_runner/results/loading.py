@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import csv
-import json
+import math
 import os
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cl_runner.errors import UserError
-from cl_runner.results.folder import FORMAT
+from cl_runner.errors import UnusableRun, UserError
+from cl_runner.results.folder import describe_damage, read_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +35,10 @@ class Run:
     metrics: Columns
     warnings: list[str]
 
+    def final(self, metric: str) -> float:
+        """After the last experience; NaN where it is not defined."""
+        return float(self.metrics[metric][-1]) if metric in self.metrics else math.nan
+
 
 class LeftOut(NamedTuple):
     folder: Path
@@ -49,10 +53,6 @@ class Found:
     runs: list[Run] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-
-class _Unusable(Exception):
-    """Why a run is left out."""
 
 
 def load_runs(*folders: str | os.PathLike[str]) -> pd.DataFrame:
@@ -92,8 +92,8 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Found:
     originals: dict[Hashable, Path] = {}
     for folder in _run_folders(roots, found):
         try:
-            run = _read_run(folder)
-        except _Unusable as reason:
+            run = read_run(folder)
+        except UnusableRun as reason:
             found.left_out.append(LeftOut(folder, str(reason)))
             continue
         identity = (run.name, run.data_fingerprint, run.inputs_fingerprint, frozen(run.settings))
@@ -140,10 +140,6 @@ def frozen(value: Any) -> Hashable:
     return value
 
 
-def describe_damage(error: Exception) -> str:
-    return error.strerror or str(error) if isinstance(error, OSError) else str(error)
-
-
 def _run_folders(roots: list[Path], found: Found) -> Iterator[Path]:
     def unreadable(error: OSError) -> None:
         found.left_out.append(LeftOut(Path(error.filename), f"unreadable: {error.strerror}"))
@@ -163,17 +159,24 @@ def _run_folders(roots: list[Path], found: Found) -> Iterator[Path]:
                 yield folder
 
 
-def _read_run(folder: Path) -> Run:
-    record = _read_record(folder)
+def read_run(folder: Path) -> Run:
+    """A finished run whose results are whole. Any other raises `UnusableRun`."""
+    record = read_record(folder)
+    status = record.get("status", "damaged: run.json has no status")
+    if status == "running":
+        raise UnusableRun("not finished: still running, or killed")
+    if status != "finished":
+        error_lines = str(record.get("error") or "").strip().splitlines()
+        raise UnusableRun(": ".join([str(status), *error_lines[:1]]))
     try:
         metrics = read_columns(folder / "metrics.csv", required=("after", "acc"))
     except (OSError, ValueError) as error:
-        raise _Unusable(f"damaged: metrics.csv: {describe_damage(error)}") from None
+        raise UnusableRun(f"damaged: metrics.csv: {describe_damage(error)}") from None
     experiences = record.get("experiences")
     if not len(metrics["after"]) or metrics["after"][-1] != experiences or not np.isfinite(metrics["acc"][-1]):
-        raise _Unusable(f"damaged: metrics.csv does not end with the accuracy after experience {experiences}")
+        raise UnusableRun(f"damaged: metrics.csv does not end with the accuracy after experience {experiences}")
     if not np.array_equal(metrics["after"], np.arange(len(metrics["after"])) + 1) or len(metrics["acc"]) != experiences:
-        raise _Unusable("damaged: metrics.csv has missing or repeated rows")
+        raise UnusableRun("damaged: metrics.csv has missing or repeated rows")
     name = record.get("name")
     return Run(
         folder=folder,
@@ -185,25 +188,3 @@ def _read_run(folder: Path) -> Run:
         metrics=metrics,
         warnings=[str(warning) for warning in record.get("warnings") or []],
     )
-
-
-def _read_record(folder: Path) -> Mapping[str, Any]:
-    try:
-        record = json.loads((folder / "run.json").read_bytes())
-    except OSError as error:
-        raise _Unusable(f"damaged: run.json: {describe_damage(error)}") from None
-    except ValueError:
-        raise _Unusable("damaged: run.json is not valid JSON") from None
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise _Unusable("damaged: run.json names no format")
-    if record["format"] > FORMAT:
-        raise _Unusable(f"written in the newer format {record['format']}; upgrade cl-runner to read it")
-    status = record.get("status", "damaged: run.json has no status")
-    if status == "running":
-        raise _Unusable("not finished: still running, or killed")
-    if status != "finished":
-        error_lines = str(record.get("error") or "").strip().splitlines()
-        raise _Unusable(": ".join([str(status), *error_lines[:1]]))
-    if not isinstance(record.get("settings"), dict):
-        raise _Unusable("damaged: run.json has no settings")
-    return record

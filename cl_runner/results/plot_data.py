@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from cl_runner.results.loading import Columns, describe_damage, read_columns
+from cl_runner.results.folder import describe_damage
+from cl_runner.results.loading import Columns, read_columns
 from cl_runner.results.summary import Group, mean_and_deviation
 
 T = TypeVar("T")
