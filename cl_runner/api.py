@@ -106,8 +106,12 @@ def run(
 
 
 def _named(components: Sequence[C]) -> dict[str, C]:
+    if isinstance(components, str | type | Component):
+        raise UserError("regularizers and probes are lists of objects, such as [cl_runner.GEM()].")
     named: dict[str, C] = {}
     for component in components:
+        if isinstance(component, str | type):
+            raise UserError(f"{component!r} is a name or a class. Give an object, such as cl_runner.GEM().")
         kind = type(component).__name__
         name = _CONFIG_NAMES.get(kind) or kind.lower().removesuffix("probe") or "probe"
         if name in named:

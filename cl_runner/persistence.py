@@ -16,8 +16,10 @@ import yaml
 from cl_runner.checkpoint import load_checkpoint, save_checkpoint
 from cl_runner.errors import Interrupted, UserError
 from cl_runner.experiment import Experiment
-from cl_runner.results.folder import CHECKPOINT, RunFolder, write_atomically
+from cl_runner.results.folder import CHECKPOINT, RunFolder, has_other_code, write_atomically
 from cl_runner.state import StateCodec
+
+CODE_CHANGED = "Your own code changed during this run. Delete its folder to train it again with one version."
 
 
 def run_in_folder(
@@ -28,16 +30,23 @@ def run_in_folder(
     The config is saved only if the command line could run it again.
     """
     learner, checkpoint = experiment.learner, folder.path / CHECKPOINT
+    remarks = []
     if checkpoint.exists():
         cure = "The CSV files are untouched. Delete the checkpoint to train this run again from its start."
         _restore(experiment, load_checkpoint(checkpoint, cure))
         experiment.progress.say(f"Resuming {folder.path} after step {learner.steps}.")
+        before = folder.info()
+        if has_other_code(before, info["code_fingerprint"]) or CODE_CHANGED in before.get("warnings", []):
+            warnings.warn(CODE_CHANGED, stacklevel=2)
+            remarks.append(CODE_CHANGED)
     folder.update_info(
         status="running",
         error=None,
+        warnings=remarks,
         **info,
         experiences=len(learner.stream.experiences),
         score=learner.objective.score,
+        features=learner.stream.features or None,
         versions=_versions(),
         device=str(learner.device),
         threads=torch.get_num_threads(),
@@ -66,7 +75,8 @@ def run_in_folder(
         folder.write("stream.json", json.dumps(learner.stream.description, indent=1) + "\n")
         experiment.run()
         write_tables()
-        folder.update_info(status="finished", warnings=warn_of_idle_methods(experiment), **_usage(experiment))
+        remarks += warn_of_idle_methods(experiment)
+        folder.update_info(status="finished", warnings=remarks, **_usage(experiment))
     except (Interrupted, KeyboardInterrupt, SystemExit):
         with suppress(UserError):  # a full disk must not hide why the run ended
             folder.update_info(status="interrupted")
@@ -128,6 +138,7 @@ def stream_facts(experiment: Experiment) -> dict[str, Any]:
     stream = experiment.learner.stream
     return {
         "input_shape": stream.input_shape,
+        "features": stream.features,
         "stored_as_bytes": stream.stored_as_bytes,
         "scaling": None if stream.scaling is None else vars(stream.scaling),
         "scenario": stream.outputs.scenario,

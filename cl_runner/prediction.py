@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cl_runner.checkpoint import load_checkpoint
 from cl_runner.data.examples import Batch
 from cl_runner.data.outputs import restrict
+from cl_runner.data.sources.frames import with_features
 from cl_runner.data.transforms import Scaling
 from cl_runner.errors import UserError
 from cl_runner.models.access import measuring, without_head
@@ -58,6 +59,7 @@ class TrainedModel:
 
     def _prepared(self, x: Any) -> Tensor:
         shape, scaling = tuple(self._facts["input_shape"]), self._facts["scaling"]
+        x = with_features(x, self._facts["features"], "x")
         inputs = x.detach().cpu().float() if isinstance(x, Tensor) else torch.tensor(np.asarray(x, dtype=np.float32))
         given = list(inputs.shape)
         if len(shape) == 3 and inputs.shape[1:] != shape and inputs.dim() in (3, 4):

@@ -63,6 +63,7 @@ class Regime:
     momentum: Fraction | None = None
     weight_decay: NonNegative = 0.0
     batch_size: Count = 10
+    drop_last: bool | None = None
     epochs: Count = 1
     steps: Count | None = None
     lr_decay: Positive = 1.0
@@ -95,7 +96,8 @@ class Regime:
                 f"model needs {smallest_batch}. Raise regime.batch_size and regime.min_batch_size."
             )
         leftover = examples % batch_size
-        epoch_size = examples - leftover if leftover < smallest_batch else examples
+        is_dropped = leftover < smallest_batch or (self.drop_last and examples > batch_size)
+        epoch_size = examples - leftover if is_dropped else examples
         per_epoch = math.ceil(epoch_size / batch_size)
         steps = own.steps or (own.epochs or 0) * per_epoch or self.steps or self.epochs * per_epoch
         return Plan(lr, batch_size, epoch_size, steps)

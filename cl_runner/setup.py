@@ -16,6 +16,7 @@ from cl_runner.experiment import Evaluation, Experiment
 from cl_runner.learner import Learner
 from cl_runner.networks import Model, NetworkFactory
 from cl_runner.objectives.base import Objective
+from cl_runner.own_code import code_fingerprint
 from cl_runner.probes.base import Probe
 from cl_runner.regime import Regime
 from cl_runner.regularizers.base import Regularizer, compose
@@ -53,6 +54,8 @@ class Setup:
                 raise UserError(f"baseline={self.baseline} needs objective=classification.")
             if self.augment.is_on:
                 raise UserError("A self-supervised objective makes its own views. Use augment=none, and objective.*.")
+        probes = [self.probes[name] for name in sorted(self.probes)]
+        self.code_fingerprint = code_fingerprint([self.stream, self.model, self.objective, *self.methods, *probes])
         self.start = saved_weights(Path(self.regime.first.weights).expanduser()) if self.regime.first.weights else None
 
     def experiment(self, dataset: Dataset) -> Experiment:
@@ -87,9 +90,10 @@ class Setup:
         )
 
     def fingerprints(self, experiment: Experiment) -> dict[str, str | None]:
-        """Of the dataset, and of all else that was read from files: starting weights and distillation inputs."""
+        """Of the dataset, of other files (starting weights and distillation inputs), and of the user's own code."""
         digest, others = hashlib.sha256(), experiment.learner.fingerprints
         for piece in [*map(str.encode, others), *(w.double().numpy().tobytes() for w in (self.start or {}).values())]:
             digest.update(piece)
         inputs = digest.hexdigest() if others or self.start else None
-        return {"data_fingerprint": experiment.learner.stream.fingerprint, "inputs_fingerprint": inputs}
+        data = experiment.learner.stream.fingerprint
+        return {"data_fingerprint": data, "inputs_fingerprint": inputs, "code_fingerprint": self.code_fingerprint}

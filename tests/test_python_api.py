@@ -40,6 +40,24 @@ def test_arguments_are_checked_in_python_too():
         cl_runner.run(cl_runner.digits(), model=nn.Sequential(nn.Flatten(), nn.Linear(64, 3)))
 
 
+@pytest.mark.parametrize("methods", [[cl_runner.GEM], ["gem"], "gem", cl_runner.GEM()])
+def test_methods_are_a_list_of_objects(methods):
+    with pytest.raises(UserError, match=r"such as \[?cl_runner\.GEM\(\)"):
+        cl_runner.run(cl_runner.digits(), regularizers=methods)
+
+
+def test_a_dataframes_columns_count_by_name(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=["a", "Leaf Width", "c"])
+    y, shuffled = np.arange(40) % 2, frame[["c", "Leaf Width", "a"]].rename(columns={"Leaf Width": "leaf_width"})
+    dataset = cl_runner.arrays(frame, y, shuffled, y)
+    assert torch.equal(dataset.train.x, dataset.test.x)
+    cl_runner.run(dataset, cl_runner.SplitStream(experiences=1), out=tmp_path, quiet=True)
+    model = cl_runner.load_model(tmp_path)
+    assert torch.equal(model.outputs(shuffled.assign(label="x")), model.outputs(frame.to_numpy()))
+    with pytest.raises(UserError, match=r"one column for each feature.*'a'"):
+        model.predict(frame.rename(columns={"a": "b"}))
+
+
 def test_a_penalty_without_a_gradient_is_refused():
     class Detached(cl_runner.Regularizer):
         def penalty(self, step):

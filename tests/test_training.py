@@ -55,6 +55,15 @@ def test_steps_replace_epochs_and_the_first_experience_has_its_own_settings():
     ]
 
 
+@pytest.mark.parametrize(("samples", "sizes"), [(23, [10, 10] * 2), (20, [10, 10] * 2), (7, [7] * 2)])
+def test_drop_last_leaves_out_a_short_batch_unless_it_is_the_only_one(samples, sizes):
+    experiment = build("stream.experiences=1", f"stream.samples={samples}", "regime.epochs=2", "regime.drop_last=true")
+    seen, train_on = [], experiment.learner.train_on
+    experiment.learner.train_on = lambda batch: seen.append(len(batch)) or train_on(batch)
+    experiment.run()
+    assert seen == sizes
+
+
 def test_the_stable_regime_decays_to_its_floors_and_adds_dropout():
     floors = ["regime.min_lr=0.01", "regime.batch_size=20", "regime.batch_decay=0.5", "regime.min_batch_size=8"]
     log = table(train("regime=stable", *floors), "train")

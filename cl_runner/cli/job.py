@@ -44,7 +44,7 @@ class Job:
         return None if self.config["name"] is None else str(self.config["name"])
 
     def is_finished(self) -> bool:
-        """Whether the folder holds this run's results. It refuses one with other settings or other data."""
+        """Whether the folder holds this run's results. It refuses one with other settings, data or code."""
         folder = RunFolder(self.path)
         folder.require_free_or_same(self.settings)
         try:
@@ -57,7 +57,10 @@ class Job:
             folder.require_free_or_same(
                 self.settings, **setup.fingerprints(setup.experiment(load_dataset(self.config)))
             )
-        elif self.settings["dataset"] not in BUILT_IN:
+            return True
+        if run.code_fingerprint:
+            folder.require_free_or_same(self.settings, code_fingerprint=self.setup().code_fingerprint)
+        if self.settings["dataset"] not in BUILT_IN:
             folder.require_free_or_same(self.settings, data_fingerprint=load_dataset(self.config).fingerprint)
         return True
 

@@ -68,6 +68,8 @@ def _reproduce(table: str, lines: list[str]) -> int:
                 values = [run.final(metric) for run in runs if math.isfinite(run.final(metric))]
                 cells.append(compare(source, row.name, metric, values, changed, warned))
         print(f"\n{write_table(cells, sweep.out)}\n\nIn percent. Published: {source['source']} ({source['read_in']}).")
+        if any(cell.rerun is not None for cell in cells):
+            print("The rerun is of the authors' own code.")
         print(f"The table is in {sweep.out / 'table.csv'}")
         return sweep.report_failures()
 

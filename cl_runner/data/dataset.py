@@ -28,3 +28,4 @@ class Dataset:
     fingerprint: str  # changes whenever an example, a label or a group does
     groups: list[Label] = field(default_factory=list)  # days, sites or devices, in natural order
     standardize: bool = False  # asks the stream to scale each feature by the first experience's training examples
+    features: list[str] = field(default_factory=list)  # the columns' names, where the source is a table

@@ -34,6 +34,7 @@ class Stream:
     blend: float
     scaling: Scaling | None
     description: list[dict[str, Any]]  # for each experience: its classes, their units, its sizes, its angle or group
+    features: list[str]  # the columns' names, where the data is a table
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ class StreamRecipe(ABC):
             self.blend,
             scaling,
             description,
+            dataset.features,
         )
 
     def _rows(

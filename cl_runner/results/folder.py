@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import platform
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -98,6 +99,13 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
+def has_other_code(record: Mapping[str, Any], fingerprint: str | None) -> bool:
+    """The fingerprint is of bytecode, so it can be compared only within one minor version of Python."""
+    python = record.get("versions", {}).get("python", "").split(".")[:2]
+    is_comparable = fingerprint is not None and python == list(platform.python_version_tuple()[:2])
+    return is_comparable and record.get("code_fingerprint") not in (None, fingerprint)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -126,8 +134,10 @@ class RunFolder:
             self.update_info(status="failed", error=message_of(error), **info)
             self.write("error.txt", "".join(traceback.format_exception(error)))
 
-    def require_free_or_same(self, settings: Mapping[str, Any], **fingerprints: str | None) -> None:
-        """Refuse a folder that holds anything but this very run."""
+    def require_free_or_same(
+        self, settings: Mapping[str, Any], code_fingerprint: str | None = None, **fingerprints: str | None
+    ) -> None:
+        """Refuse a folder that holds anything but this very run. Code may be mended until the run has finished."""
         info = self.info()
         if not info:
             ours = ("R.csv", "metrics.csv", "train.csv", "config.yaml", "stream.json", CHECKPOINT, "*/run.json")
@@ -147,4 +157,9 @@ class RunFolder:
         if any(info.get(name) not in (None, fingerprint) for name, fingerprint in fingerprints.items()):
             raise UserError(
                 f"The data has changed since the run in {self.path} began. Give another out=, or restore the data."
+            )
+        if info.get("status") == "finished" and has_other_code(info, code_fingerprint):
+            raise UserError(
+                f"Your own code has changed since the run in {self.path} finished. Give another out=, or delete that "
+                "folder to run it again."
             )

@@ -31,6 +31,7 @@ class Run:
     settings: dict[str, Any]
     data_fingerprint: str
     inputs_fingerprint: str  # of starting weights and distillation inputs; empty if there are none
+    code_fingerprint: str  # of the user's own methods, models and so on; likewise
     score: str
     metrics: Columns
     warnings: list[str]
@@ -68,6 +69,7 @@ def load_runs(*folders: str | os.PathLike[str]) -> pd.DataFrame:
         warnings.warn("\n".join(remarks), stacklevel=2)
     descriptions = pd.DataFrame(
         {"folder": str(run.folder), "name": run.name, "score": run.score, "data_fingerprint": run.data_fingerprint}
+        | ({"code_fingerprint": run.code_fingerprint} if run.code_fingerprint else {})
         | {key: frozen(value) for key, value in run.settings.items()}
         for run in found.runs
     )
@@ -96,7 +98,7 @@ def find_runs(folders: Iterable[str | os.PathLike[str]]) -> Found:
         except UnusableRun as reason:
             found.left_out.append(LeftOut(folder, str(reason)))
             continue
-        identity = (run.name, run.data_fingerprint, run.inputs_fingerprint, frozen(run.settings))
+        identity = (run.name, run.data_fingerprint, run.inputs_fingerprint, run.code_fingerprint, frozen(run.settings))
         original = originals.setdefault(identity, folder)
         if original == folder:
             found.runs.append(run)
@@ -184,6 +186,7 @@ def read_run(folder: Path) -> Run:
         settings=record["settings"],
         data_fingerprint=str(record.get("data_fingerprint", "")),
         inputs_fingerprint=str(record.get("inputs_fingerprint") or ""),
+        code_fingerprint=str(record.get("code_fingerprint") or ""),
         score=str(record.get("score", "accuracy")),
         metrics=metrics,
         warnings=[str(warning) for warning in record.get("warnings") or []],

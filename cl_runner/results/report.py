@@ -78,7 +78,10 @@ def write_report(
             "Write the report elsewhere with `cl-report --out FOLDER`."
         ) from None
     brief = [name for name in metrics if name not in _NOT_ON_TERMINALS]
-    return Report(f"{formats.aligned(*_readable(shown, brief))}\n{_caption(shown)}", found.left_out, notes, files)
+    text = f"{formats.aligned(*_readable(shown, brief))}\n{_caption(shown)}"
+    if best:
+        text += "\nEach row is a method's best setting by validation accuracy; best.csv has all of its swept values."
+    return Report(text, found.left_out, notes, files)
 
 
 def _check_plot_options(

@@ -16,6 +16,7 @@ from cl_runner.results.loading import Run, frozen
 
 _CHOICES = ("dataset", "stream", "model", "regime", "objective", "regularizer", "baseline", "probe")
 _DERIVED = ("score", "data_fingerprint")  # they follow from the settings, unless the data's files changed
+_OPTIONAL_FINGERPRINTS = ("inputs_fingerprint", "code_fingerprint")
 
 
 @dataclass(eq=False)
@@ -50,7 +51,7 @@ class Group:
         return f"{key.removeprefix('method.') if shared and not key.startswith('regime.') else last}={value}"
 
     def text(self, key: str) -> str:
-        value = value_text(self.settings.get(key))
+        value = value_text(self.settings.get(key)) or ("null" if key in self.label_keys else "")
         return value[:8] if key.endswith("_fingerprint") else value
 
     def final(self, metric: str) -> tuple[float, float]:
@@ -72,7 +73,7 @@ def group_runs(runs: Iterable[Run]) -> list[Group]:
     for run in runs:
         settings = {key: value for key, value in run.settings.items() if key != "seed"}
         settings |= {"score": run.score, "data_fingerprint": run.data_fingerprint}
-        settings |= {"inputs_fingerprint": run.inputs_fingerprint} if run.inputs_fingerprint else {}
+        settings |= {key: getattr(run, key) for key in _OPTIONAL_FINGERPRINTS if getattr(run, key)}
         pools.setdefault((run.name, frozen(settings)), Group(run.name, settings)).runs.append(run)
     groups = list(pools.values())
     for group in groups:
@@ -179,7 +180,7 @@ def _owner(group: Group, key: str) -> Hashable:
     """The choice that supplies a key's default. The key needs showing only if it varies under one such choice."""
     if key == "data_fingerprint":
         return frozen({key: value for key, value in group.settings.items() if key.startswith(("dataset", "stream"))})
-    if key == "inputs_fingerprint":
+    if key in _OPTIONAL_FINGERPRINTS:
         return frozen({name: value for name, value in group.settings.items() if name != key})
     section, *rest = key.split(".")
     if section in ("method", "probe") and len(rest) > 1:

@@ -8,6 +8,7 @@ overrides:
   model.init: torch
   regime: adam
   regime.batch_size: 128
+  regime.drop_last: true
   regime.steps: 2000
   regime.reset_optimizer: never
   method.ewc.estimator: predicted

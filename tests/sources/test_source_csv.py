@@ -165,3 +165,10 @@ def test_what_is_written_is_read_back(tmp_path_factory, values, name, separator,
 def test_the_fast_parser_agrees_with_the_careful_one(cell, mark):
     fast, careful = parse_numbers([cell], mark)[0], parse_number(cell, mark)
     assert fast == np.float32(careful) or (math.isnan(fast) and math.isnan(careful))
+
+
+def test_a_row_counter_among_the_features_is_warned_of(tmp_path):
+    file = tmp_path / "sorted.csv"
+    file.write_text("id,age,time,y\n" + "".join(f"{2 * n},{n % 7},{n / 4},{n // 15}\n" for n in range(30)))
+    with pytest.warns(UserWarning, match="Column 'id' of .* like an ID"):
+        assert csv(file, "y").features == ["id", "age", "time"]

@@ -1,6 +1,7 @@
 """Data that is already in memory. The readers of files end here too."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from torch import Tensor, bfloat16
 from cl_runner.checks import Natural, Range, checked
 from cl_runner.data.dataset import Dataset
 from cl_runner.data.sources.arrangement import Labels, arrange
+from cl_runner.data.sources.frames import column_names, with_features
+from cl_runner.data.sources.labels import listing
 from cl_runner.data.sources.layout import Channels, lay_out
 from cl_runner.data.sources.limits import check_size
 from cl_runner.errors import UserError
@@ -22,6 +25,7 @@ class RawExamples:
     x: np.ndarray
     y: np.ndarray
     groups: np.ndarray | None = None
+    features: list[str] = field(default_factory=list)
 
 
 @checked
@@ -41,6 +45,7 @@ def arrays(
     if (x_test is None) != (y_test is None) or (x_test is None and groups_test is not None):
         raise UserError("A test set needs both x_test and y_test. Give both, or neither to have x split.")
     train = _examples("x", x, y, groups)
+    x_test = with_features(x_test, train.features, "x_test")
     test = None if x_test is None else _examples("x_test", x_test, y_test, groups_test)
     return assemble(train, test, test_fraction, split_seed, channels, standardize)
 
@@ -61,7 +66,8 @@ def assemble(
     arrangement = arrange(_labels(train), None if test is None else _labels(test), test_fraction, split_seed)
     if test is None:
         inputs = [inputs[0][arrangement.train.rows], inputs[0][arrangement.test.rows]]
-    return arrangement.dataset(inputs[0], inputs[1], standardize=standardize)
+    _warn_of_row_counters(train)
+    return replace(arrangement.dataset(inputs[0], inputs[1], standardize=standardize), features=train.features)
 
 
 def as_array(values: Any, where: str) -> np.ndarray:
@@ -75,7 +81,27 @@ def as_array(values: Any, where: str) -> np.ndarray:
 
 def _examples(where: str, x: Any, y: Any, groups: Any) -> RawExamples:
     memberships = None if groups is None else as_array(groups, f"the groups of {where}")
-    return RawExamples(where, as_array(x, where), as_array(y, f"the labels of {where}"), memberships)
+    return RawExamples(where, as_array(x, where), as_array(y, f"the labels of {where}"), memberships, column_names(x))
+
+
+def _warn_of_row_counters(table: RawExamples) -> None:
+    if not table.features or len(table.x) < 20:  # fewer whole numbers may rise by chance
+        return
+    counters = [
+        name
+        for name, column in zip(table.features, table.x.T, strict=True)
+        if column[0] < column[1] and _rises_in_whole_numbers(column.astype(float))
+    ]
+    if counters:
+        warnings.warn(
+            f"Column {listing(counters)} of {table.where} rises with every row, like an ID, and is used as a feature. "
+            "In a sorted table it gives away the class. Leave it out, with dataset.ignore in a command.",
+            stacklevel=2,
+        )
+
+
+def _rises_in_whole_numbers(column: np.ndarray) -> bool:
+    return bool((np.diff(column) > 0).all() and (column % 1 == 0).all())
 
 
 def _labels(examples: RawExamples) -> Labels:
