@@ -139,6 +139,7 @@ regime:
   momentum: 0.5
   weight_decay: 0.0
   batch_size: 10
+  drop_last: null
   epochs: 2
   steps: null
   lr_decay: 1.0

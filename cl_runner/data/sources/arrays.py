@@ -25,7 +25,7 @@ class RawExamples:
     x: np.ndarray
     y: np.ndarray
     groups: np.ndarray | None = None
-    features: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list, kw_only=True)
 
 
 @checked
@@ -81,7 +81,8 @@ def as_array(values: Any, where: str) -> np.ndarray:
 
 def _examples(where: str, x: Any, y: Any, groups: Any) -> RawExamples:
     memberships = None if groups is None else as_array(groups, f"the groups of {where}")
-    return RawExamples(where, as_array(x, where), as_array(y, f"the labels of {where}"), memberships, column_names(x))
+    inputs, labels = as_array(x, where), as_array(y, f"the labels of {where}")
+    return RawExamples(where, inputs, labels, memberships, features=column_names(x))
 
 
 def _warn_of_row_counters(table: RawExamples) -> None:

@@ -152,8 +152,8 @@ def _read_with(columns: _Columns, mark: Mark) -> RawExamples | _Cell:
         raise UserError(f"{table.path} has no rows below its header. Add one row for each example.")
     _warn_of_spellings(table, names)
     groups = None if columns.group is None else np.array(names[columns.group])
-    headers = [clean(table.header[index]) for index in features]
-    return RawExamples(str(table.path), np.concatenate(blocks), np.array(names[columns.label]), groups, headers)
+    headers, labels = [clean(table.header[index]) for index in features], np.array(names[columns.label])
+    return RawExamples(str(table.path), np.concatenate(blocks), labels, groups, features=headers)
 
 
 def _batches(columns: _Columns) -> Iterator[list[tuple[int, list[str]]]]:
