@@ -36,7 +36,8 @@ def run_in_folder(
         _restore(experiment, load_checkpoint(checkpoint, cure))
         experiment.progress.say(f"Resuming {folder.path} after step {learner.steps}.")
         before = folder.info()
-        if has_other_code(before, info["code_fingerprint"]) or CODE_CHANGED in before.get("warnings", []):
+        is_mixed = learner.steps > 0 and has_other_code(before, info["code_fingerprint"])
+        if is_mixed or CODE_CHANGED in before.get("warnings", []):
             warnings.warn(CODE_CHANGED, stacklevel=2)
             remarks.append(CODE_CHANGED)
     folder.update_info(

@@ -1,5 +1,5 @@
 description: Chaudhry et al. 2019, A-GEM on 17 permutations
-duration: 25 minutes
+duration: 30 minutes
 overrides:
   dataset: mnist
   stream: permuted
