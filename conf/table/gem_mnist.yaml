@@ -1,5 +1,5 @@
 description: Lopez-Paz and Ranzato 2017, MNIST permutations and rotations
-duration: 13 minutes
+duration: 10 minutes
 anchors:
   permuted: &permuted {experiment: gem_permuted, regularizer: none}
   rotated: &rotated {experiment: gem_rotated, regularizer: none}
