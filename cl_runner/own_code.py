@@ -1,4 +1,4 @@
-"""A fingerprint of the user's own code in a run, so that results from before and after an edit are never mixed.
+"""A fingerprint of the user's own code in a run, so that no edit of it goes unnoticed in the results.
 
 It reads the code that is loaded, not the files: those may be edited while a sweep runs, and a notebook has none.
 """

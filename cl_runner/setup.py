@@ -54,8 +54,10 @@ class Setup:
                 raise UserError(f"baseline={self.baseline} needs objective=classification.")
             if self.augment.is_on:
                 raise UserError("A self-supervised objective makes its own views. Use augment=none, and objective.*.")
-        probes = [self.probes[name] for name in sorted(self.probes)]
-        self.code_fingerprint = code_fingerprint([self.stream, self.model, self.objective, *self.methods, *probes])
+        self.probes = dict(sorted(self.probes.items()))
+        self.code_fingerprint = code_fingerprint(
+            [self.stream, self.model, self.objective, *self.methods, *self.probes.values()]
+        )
         self.start = saved_weights(Path(self.regime.first.weights).expanduser()) if self.regime.first.weights else None
 
     def experiment(self, dataset: Dataset) -> Experiment:
@@ -79,7 +81,7 @@ class Setup:
             self.regime,
             self.objective,
             self.methods,
-            [self.probes[name] for name in sorted(self.probes)],
+            list(self.probes.values()),
             self.augment,
             self.seed,
             self.trainers.hardware,

@@ -17,7 +17,7 @@ from cl_runner.data.sources.names import BUILT_IN
 from cl_runner.errors import UnusableRun
 from cl_runner.progress import Progress
 from cl_runner.results.folder import RunFolder
-from cl_runner.results.loading import read_run
+from cl_runner.results.loading import Run, read_run
 from cl_runner.results.settings import settings_of
 
 if TYPE_CHECKING:
@@ -51,18 +51,20 @@ class Job:
             run = read_run(self.path)
         except UnusableRun:  # damaged tables count too: resuming writes them again
             return False
+        if fingerprints := self._present_fingerprints(run):
+            folder.require_free_or_same(self.settings, **fingerprints)
+        return True
+
+    def _present_fingerprints(self, run: Run) -> dict[str, str | None]:
+        """Only those that can have changed since `run`, so that skipping a job of built-in parts needs no torch."""
         self._extend_import_path()
         if run.inputs_fingerprint:
             setup = self.setup()
-            folder.require_free_or_same(
-                self.settings, **setup.fingerprints(setup.experiment(load_dataset(self.config)))
-            )
-            return True
-        if run.code_fingerprint:
-            folder.require_free_or_same(self.settings, code_fingerprint=self.setup().code_fingerprint)
+            return setup.fingerprints(setup.experiment(load_dataset(self.config)))
+        present = {"code_fingerprint": self.setup().code_fingerprint} if run.code_fingerprint else {}
         if self.settings["dataset"] not in BUILT_IN:
-            folder.require_free_or_same(self.settings, data_fingerprint=load_dataset(self.config).fingerprint)
-        return True
+            present["data_fingerprint"] = load_dataset(self.config).fingerprint
+        return present
 
     def check(self) -> None:
         """Refuse bad settings, as far as a machine without the job's data and device can tell."""

@@ -14,7 +14,8 @@ from cl_runner.data.stream import Stream
 from cl_runner.errors import Diverged
 
 Scores = dict[str, list[float]]  # by matrix (R, R_task, R_val), one value for each experience
-Predictor = Callable[[Examples, list[Tensor | None]], list[Tensor]]  # logits, once for each mask of candidates
+# From examples, the index of their experience and masks of candidates, to logits for each mask.
+Predictor = Callable[[Examples, int, list[Tensor | None]], list[Tensor]]
 
 
 class Objective(Component, ABC):
@@ -56,7 +57,8 @@ def score_stream(stream: Stream, learned: int, predict: Predictor) -> Scores:
         for examples, masks in [(experience.test, {"R": usual, **own}), (experience.validation, {"R_val": usual})]:
             if examples is None:
                 continue
-            for (name, mask), logits in zip(masks.items(), predict(examples, list(masks.values())), strict=True):
+            predictions = predict(examples, experience.index, list(masks.values()))
+            for (name, mask), logits in zip(masks.items(), predictions, strict=True):
                 if not logits.sum(dtype=torch.promote_types(logits.dtype, torch.float32)).isfinite():
                     raise Diverged("the network's outputs are not finite")
                 correct = restrict(logits, mask).argmax(1).cpu() == examples.labels()

@@ -27,13 +27,12 @@ class Classification(Objective):
         return F.cross_entropy(restrict(outputs, allowed), view.y)
 
     def evaluate(self, network: nn.Module, learned: int, batch_size: int) -> Scores:
-        def predict(examples: Examples, candidates: list[Tensor | None]) -> list[Tensor]:
-            return [self._logits(network, examples, batch_size)] * len(candidates)
+        def predict(examples: Examples, experience: int, candidates: list[Tensor | None]) -> list[Tensor]:
+            return [self._logits(network, examples, experience, batch_size)] * len(candidates)
 
         return score_stream(self.learner.stream, learned, predict)
 
-    def _logits(self, network: nn.Module, examples: Examples, batch_size: int) -> Tensor:
-        experience = int(examples.batch(torch.tensor([0])).t)  # a scored set belongs to one experience
+    def _logits(self, network: nn.Module, examples: Examples, experience: int, batch_size: int) -> Tensor:
         stack = linear_stack(route(network, experience))
         pieces = []
         for inputs in self._inputs(examples, batch_size, may_be_sparse=stack is not None):

@@ -104,7 +104,7 @@ class SelfSupervised(Objective):
         units = learner.outputs.own.shape[1]
         linear = LinearProbe(known, labels, units) if self.score == "linear" else None
 
-        def logits(examples: Examples, candidates: list[Tensor | None]) -> list[Tensor]:
+        def logits(examples: Examples, experience: int, candidates: list[Tensor | None]) -> list[Tensor]:
             queries = features(examples)
             if linear is not None:
                 return [linear(queries)] * len(candidates)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cl_runner.errors import UserError
-from cl_runner.results.loading import Run, frozen
+from cl_runner.results.loading import Run, frozen, metric_names
 
 _CHOICES = ("dataset", "stream", "model", "regime", "objective", "regularizer", "baseline", "probe")
 _DERIVED = ("score", "data_fingerprint")  # they follow from the settings, unless the data's files changed
@@ -60,10 +60,8 @@ class Group:
 
     @cached_property
     def _finals(self) -> dict[str, tuple[float, float]]:
-        names = [name for name in self.runs[0].metrics if all(name in run.metrics for run in self.runs)]
-        means, deviations = mean_and_deviation(
-            np.array([[run.metrics[name][-1] for name in names] for run in self.runs])
-        )
+        names = metric_names(self.runs)
+        means, deviations = mean_and_deviation(np.array([[run.final(name) for name in names] for run in self.runs]))
         return dict(zip(names, zip(means.tolist(), deviations.tolist(), strict=True), strict=True))
 
 
