@@ -148,7 +148,8 @@ def _described(value: Any) -> Any:
         array = value.detach().cpu().double().numpy() if isinstance(value, Tensor) else value
         return hashlib.sha256(array.tobytes()).hexdigest()[:16]
     if isinstance(value, functools.partial):
-        return _described(value.func) | _described(value.keywords)
+        bound = inspect.signature(value.func).bind_partial(*value.args).arguments if value.args else {}
+        return _described(value.func) | _described(bound | value.keywords)
     if inspect.isroutine(value) or inspect.isclass(value):
         return {"_name_": value.__name__, "_target_": f"{value.__module__}.{value.__qualname__}"}
     if isinstance(value, Component):

@@ -80,6 +80,10 @@ class Experiment:
         self._saved_at = self._clock_started = time.perf_counter()
         self._activity: str | None = None
 
+    @property
+    def is_over(self) -> bool:
+        return self.position.fits_done == len(self.experiences)
+
     def run(self) -> None:
         """Go on from the present position to the end of the stream."""
         learner = self.learner
@@ -88,7 +92,7 @@ class Experiment:
             with seeded(learner.seed):  # a notebook gets its own random state back
                 if not learner.records.accuracy:
                     self._measure(learned=0)
-                while self.position.fits_done < len(self.experiences):
+                while not self.is_over:
                     self._learn(self.experiences[self.position.fits_done])
         except Diverged as error:
             raise Diverged(
@@ -114,8 +118,8 @@ class Experiment:
                 if method.has("consolidate"):
                     self.progress.at(self.steps_before[self.position.fits_done + 1], f"consolidating {index + 1}")
                     for _ in method.consolidate(experience):
+                        learner.acted.add(method.name)
                         self._pause()
-                    learner.acted.add(method.name)
             learner.reseed(index, "after")
             for method in learner.methods:
                 method.after_experience(experience)

@@ -30,27 +30,30 @@ def run_in_folder(
     The config is saved only if the command line could run it again.
     """
     learner, checkpoint = experiment.learner, folder.path / CHECKPOINT
-    remarks = []
+    before, remarks = folder.info(), []
     if checkpoint.exists():
         cure = "The CSV files are untouched. Delete the checkpoint to train this run again from its start."
         _restore(experiment, load_checkpoint(checkpoint, cure))
         experiment.progress.say(f"Resuming {folder.path} after step {learner.steps}.")
-        before = folder.info()
-        is_mixed = learner.steps > 0 and has_other_code(before, info["code_fingerprint"])
-        if is_mixed or CODE_CHANGED in before.get("warnings", []):
+        if has_other_code(before, info["code_fingerprint"]) or CODE_CHANGED in before.get("warnings", []):
             warnings.warn(CODE_CHANGED, stacklevel=2)
             remarks.append(CODE_CHANGED)
+    origin = {
+        "code_fingerprint": info["code_fingerprint"],
+        "versions": _versions(),
+        "device": str(learner.device),
+        "threads": torch.get_num_threads(),
+    }
+    if experiment.is_over:  # only its tables are written again, so it must still name what trained it
+        origin |= {key: before[key] for key in origin.keys() & before.keys()}
     folder.update_info(
         status="running",
         error=None,
         warnings=remarks,
-        **info,
+        **{**info, **origin},
         experiences=len(learner.stream.experiences),
         score=learner.objective.score,
         features=learner.stream.features or None,
-        versions=_versions(),
-        device=str(learner.device),
-        threads=torch.get_num_threads(),
     )
 
     architecture = config["model"] | (config["regularizer"].get("dac", {}).get("student") or {})
@@ -66,7 +69,7 @@ def run_in_folder(
         # Before the tables, which can be written again from it.
         save_checkpoint(checkpoint, _snapshot(experiment) | {"architecture": architecture})
         write_tables()
-        folder.update_info(**_usage(experiment))
+        folder.update_info(**_usage(experiment, before))
 
     experiment.save = save
     try:
@@ -77,7 +80,7 @@ def run_in_folder(
         experiment.run()
         write_tables()
         remarks += warn_of_idle_methods(experiment)
-        folder.update_info(status="finished", warnings=remarks, **_usage(experiment))
+        folder.update_info(status="finished", warnings=remarks, **_usage(experiment, before))
     except (Interrupted, KeyboardInterrupt, SystemExit):
         with suppress(UserError):  # a full disk must not hide why the run ended
             folder.update_info(status="interrupted")
@@ -92,7 +95,7 @@ def warn_of_idle_methods(experiment: Experiment) -> list[str]:
     messages = [
         f"{method.name} never changed a step: the results are those of a run without it."
         for method in learner.methods
-        if method.name not in learner.acted and (method.has("penalty") or method.has("edit_gradients"))
+        if method.name not in learner.acted and any(map(method.has, ("penalty", "edit_gradients", "consolidate")))
     ]
     for message in messages:
         warnings.warn(message, stacklevel=2)
@@ -167,10 +170,11 @@ def _restore(experiment: Experiment, saved: Mapping[str, Any]) -> None:
             callback.load_state_dict(state)
 
 
-def _usage(experiment: Experiment) -> dict[str, Any]:
+def _usage(experiment: Experiment, before: Mapping[str, Any]) -> dict[str, Any]:
     records = experiment.learner.records
     seconds = {f"{activity}_seconds": round(spent, 3) for activity, spent in records.seconds.items()}
-    return {"experiences_done": len(records.accuracy) - 1, **seconds, "peak_memory_mb": _peak_memory_mb()}
+    peak = max(filter(None, [_peak_memory_mb(), before.get("peak_memory_mb")]), default=None)
+    return {"experiences_done": len(records.accuracy) - 1, **seconds, "peak_memory_mb": peak}
 
 
 def _peak_memory_mb() -> int | None:

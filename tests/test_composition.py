@@ -13,6 +13,7 @@ import cl_runner
 from cl_runner import UserError
 from cl_runner.cli.building import build_setup
 from cl_runner.models.access import batch_norms
+from cl_runner.persistence import warn_of_idle_methods
 
 PENALTIES = [name for name in METHODS if "weight" in config(*using(name))["method"][name]]
 SERVE_EMBEDDINGS = {"l1", "l2", "activation_sparsity", "gradient_sparsity", "si", "mas", "cassle"}
@@ -62,6 +63,16 @@ def test_weight_zero_is_fine_tuning_and_a_positive_weight_is_not(name):
     assert not off.acted
     assert not torch.equal(weights(on), weights(plain))
     assert table(on, "train")[f"loss/{name}"].iloc[-1] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*never changed a step")
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_is_called_idle_exactly_when_it_changes_nothing(name):
+    shared = ("baseline=joint", *using(name)[1:])  # a single fit leaves most methods nothing to protect
+    experiment = build(*using(name), *shared)
+    experiment.run()
+    is_fine_tuning = torch.equal(weights(experiment.learner), weights(trained(*shared)))
+    assert bool(warn_of_idle_methods(experiment)) == is_fine_tuning
 
 
 def test_der_without_its_weights_is_fine_tuning():

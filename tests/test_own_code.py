@@ -100,6 +100,14 @@ def test_a_crash_can_be_mended_and_the_run_says_so_until_it_is_trained_again(tmp
     assert info(tmp_path)["warnings"] == []
 
 
+@pytest.mark.filterwarnings("error:Your own code changed")
+def test_a_crash_before_the_first_checkpoint_of_training_is_mended_without_a_trace(tmp_path):
+    with pytest.raises(AssertionError):
+        run(method("{0, 1", "{1"), tmp_path)
+    run(method(), tmp_path)
+    assert info(tmp_path)["warnings"] == []
+
+
 def test_a_sweep_skips_no_job_whose_code_has_changed(cli, monkeypatch):
     command = ["-m", *OWN, *TINY, "model=linear", "probe=norm", "out=grid"]
     cli(*command)

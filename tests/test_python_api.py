@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import OWN, TINY
+from helpers import OWN, TINY, info
 from torch import nn
 
 import cl_runner
@@ -90,6 +90,30 @@ def test_a_folder_from_python_is_resumed_refused_and_loaded(tmp_path):
     x = cl_runner.digits().test.x
     assert torch.equal(cl_runner.load_model(tmp_path).outputs(x), first.model.outputs(x))
     assert cl_runner.load_runs(tmp_path)["acc"].tolist() == first.metrics["acc"].tolist()
+
+
+def test_opening_a_finished_run_again_keeps_the_record_of_what_trained_it(tmp_path, monkeypatch):
+    def run():
+        cl_runner.run(cl_runner.digits(), cl_runner.SplitStream(samples=10), out=tmp_path, quiet=True)
+        return info(tmp_path)
+
+    first = run()
+    monkeypatch.setattr("cl_runner.persistence._versions", lambda: {"python": "3.99.0"})
+    monkeypatch.setattr("cl_runner.persistence._peak_memory_mb", lambda: 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 99)
+    assert run() == first
+
+
+def test_a_partials_positional_arguments_are_settings(tmp_path):
+    def scaled(gain, input_shape, outputs):
+        layer = nn.Linear(64, outputs)
+        layer.weight.data *= gain
+        return nn.Sequential(nn.Flatten(), layer)
+
+    stream = cl_runner.SplitStream(experiences=1, samples=10)
+    cl_runner.run(cl_runner.digits(), stream, functools.partial(scaled, 1), out=tmp_path, quiet=True)
+    with pytest.raises(UserError, match="gain: 1 there, 2 now"):
+        cl_runner.run(cl_runner.digits(), stream, functools.partial(scaled, 2), out=tmp_path, quiet=True)
 
 
 @pytest.mark.parametrize("change", [{"standardize": True}, {"dropout": 0.5}, {"weight": 0.5}])

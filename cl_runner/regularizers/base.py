@@ -59,7 +59,7 @@ class Regularizer(Component):
         """Called once for each batch of the stream, with the outputs from before the update."""
 
     def consolidate(self, experience: Experience) -> Iterator[None]:
-        """A second fit. It yields where a checkpoint may be taken, and must continue from there when called again."""
+        """A second fit. It yields after each step, for a checkpoint, and must continue from there when called again."""
         raise NotImplementedError
 
     def after_experience(self, experience: Experience) -> None:

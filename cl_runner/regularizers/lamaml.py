@@ -1,13 +1,18 @@
 """Look-ahead MAML (Gupta, Yadav and Paull 2020), first order."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
 from cl_runner.checks import Count, NonNegative, Positive, checked
 from cl_runner.data.examples import Batch
 from cl_runner.memory import Sampling
+from cl_runner.regime import Regime
 from cl_runner.regularizers.replay import Replay
 from cl_runner.vectors import gradient_of, read_gradient, read_weights, write_gradient, write_weights
+
+REPLACED = ("optimizer", "lr", "momentum", "weight_decay", "lr_decay", "schedule", "warmup", "adaptive")
 
 
 class LaMAML(Replay):
@@ -31,6 +36,10 @@ class LaMAML(Replay):
 
     def setup(self) -> None:
         self.rates = torch.full_like(read_weights(self.learner.weights), self.initial_rate)
+        regime, usual = self.learner.regime, Regime()
+        for key in REPLACED:
+            if getattr(regime, key) not in (getattr(usual, key), 0):
+                warnings.warn(f"regime.{key} plays no part, since lamaml learns its own rates.", stacklevel=2)
 
     def update(self, batch: Batch) -> None:
         for _ in range(self.glances):
