@@ -12,8 +12,13 @@ _NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?%?( ± \S+)?", re.IG
 _PLACEHOLDERS = ("", "-", "–")
 # An underscore between two letters or digits starts no emphasis, so `learning_acc` stays readable as source.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_GREEK = {  # names of rows use it for their settings, and pdflatex knows it only in formulas
+    letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+}
 _LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
+    | {letter: rf"$\{name.title() if letter.isupper() else name.lower()}$" for letter, name in _GREEK.items()}
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",

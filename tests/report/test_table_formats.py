@@ -48,6 +48,7 @@ def test_latex_table_uses_booktabs_and_a_real_minus():
         (r"\input{x}", r"\\input{x}", r"\textbackslash{}input\{x\}"),
         ("<b>", r"\<b\>", r"\textless{}b\textgreater{}"),
         ("[100,100]", r"\[100,100\]", "{}[100,100]"),
+        ("λ=1, Ω", "λ=1, Ω", r"$\lambda$=1, $\Omega$"),
         ("a--b", "a--b", "a-{}-b"),
         ("two\nlines", "two lines", "two lines"),
     ],
