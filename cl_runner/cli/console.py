@@ -1,5 +1,6 @@
 """How the commands start and end: one message for a mistake, and no traceback."""
 
+import io
 import os
 import signal
 import sys
@@ -15,9 +16,16 @@ def plain_warnings() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
+def print_any_text() -> None:
+    """Not every terminal can show ± or a user's names."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+
+
 def run_command(command: Callable[[], int]) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would fight PyTorch's
     plain_warnings()
+    print_any_text()
     try:
         with interruptible():
             status = command()

@@ -1,18 +1,17 @@
 """The `cl-report` command."""
 
 import argparse
-import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from cl_runner.cli.console import print_any_text
 from cl_runner.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = _parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every terminal can show ± or a user's names
+    print_any_text()
     try:
         _report(arguments)
     except UserError as error:

@@ -77,7 +77,7 @@ def results_text(path: Path) -> str:
 
 def _table(file: Path) -> str:
     """Long and wide tables lose their middle."""
-    header, *rows = csv.reader(file.read_text().splitlines())
+    header, *rows = csv.reader(file.read_text(encoding="utf-8").splitlines())
     rows = [[row[0], *(f"{float(cell):.3f}" if cell else "" for cell in row[1:])] for row in rows]
     if len(rows) > 25:
         rows = [*rows[:5], ["..."] * len(header), *rows[-5:]]
