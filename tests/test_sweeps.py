@@ -1,14 +1,20 @@
 import csv
 import gc
+import io
 import signal
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 import yaml
-from helpers import OWN, TINY, contents, in_new_process, info
+from helpers import OWN, TINY, composer, config, contents, in_new_process, info, parse
 
+from cl_runner.cli.cluster import final_failure
+from cl_runner.cli.job import Job
+from cl_runner.cli.launching import Launcher
 from cl_runner.errors import Interrupted
 from cl_runner.learner import Learner
+from cl_runner.results.folder import RunFolder, locked
 
 
 def summary(out):
@@ -34,6 +40,12 @@ def test_unused_settings_run_once_and_more_values_run_only_the_new_jobs(cli):
     assert "1 jobs: 0 to run" in cli("-m", *TINY, "regularizer=gem", "out=grid").out
     assert all(file.stat().st_mtime_ns == written for file, written in before.items())
     assert [row["n"] for row in summary("grid")] == ["2"] * 3
+
+
+def test_a_table_prints_on_a_terminal_that_knows_only_ascii(cli, monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert cli("-m", *TINY, "out=grid").status == 0
+    assert b"Mean ? sample" in terminal.buffer.getvalue()
 
 
 def test_runs_that_differ_only_in_batch_size_are_never_pooled(cli):
@@ -117,6 +129,44 @@ def test_a_job_that_submitit_requeues_resumes(cli, tmp_path):
     assert "requeue" in "".join(file.read_text() for file in Path("queue/.submitit").rglob("*.out")).lower()
     cli(*command, "out=plain")
     assert tables("queue") == tables("plain")
+
+
+def test_a_job_that_dies_under_submitit_fails_alone(cli, monkeypatch):
+    monkeypatch.setattr("submitit.Job._results_timeout_s", 0)
+    command = ["-m", *OWN, *TINY, "regularizer=saboteur,none", "method.saboteur.how=SIGKILL"]
+    outcome = cli(*command, "hydra/launcher=submitit_local", "out=queue")
+    assert outcome.status == 1
+    assert "1 of 2 jobs failed.\nError: The job ended without a result" in outcome.err
+    assert statuses("queue") == ["failed", "finished"]
+    assert "has not produced any output" in next(Path("queue").glob("*/error.txt")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("status", "failure"), [("finished", None), ("failed", "its own cause"), ("interrupted", "busy")]
+)
+def test_a_job_submitted_twice_gets_the_outcome_of_the_one_that_holds_its_folder(tmp_path, status, failure):
+    job = Job(config(), tmp_path, [])
+    with ThreadPoolExecutor() as pool, locked(tmp_path):
+        outcome = pool.submit(final_failure, job, "busy")
+        assert not wait([outcome], timeout=0.1).done
+        RunFolder(tmp_path).update_info(status=status, error="its own cause", settings=job.settings)
+    assert outcome.result() == failure
+
+
+def test_a_job_that_finishes_while_it_is_submitted_again_stays_finished(cli, monkeypatch):
+    cli("-m", *TINY, "out=queue")
+    (folder,) = (RunFolder(file.parent) for file in Path("queue").glob("*/run.json"))
+    folder.update_info(status="running")
+    monkeypatch.setattr(Job, "check", lambda job: folder.update_info(status="finished"))
+    monkeypatch.setattr(Launcher, "run", lambda launcher, jobs: {})
+    assert "1 to run" in cli("-m", *TINY, "hydra/launcher=submitit_local", "out=queue").out
+    assert statuses("queue") == ["finished"]
+
+
+@pytest.mark.parametrize(("asked", "threads"), [([], 1), (["cpus_per_task=3"], 3), (["cpus_per_gpu=4"], 4)])
+def test_a_slurm_job_has_as_many_threads_as_cores(asked, threads):
+    lines = ["hydra/launcher=submitit_slurm", *(f"hydra.launcher.{line}" for line in asked)]
+    assert Launcher(composer().hydra_config(list(map(parse, lines))), Path()).threads == threads
 
 
 def test_a_bad_value_is_found_before_its_job_is_queued(cli):

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from cl_runner.checks import Count, check
 from cl_runner.cli.building import build_parts, build_setup, load_dataset
 from cl_runner.cli.composing import OUT, Config
 from cl_runner.data.sources.names import BUILT_IN
-from cl_runner.errors import UnusableRun
+from cl_runner.errors import UnusableRun, UserError
 from cl_runner.progress import Progress
 from cl_runner.results.folder import RunFolder
 from cl_runner.results.loading import Run, read_run
@@ -42,6 +42,14 @@ class Job:
     @property
     def label(self) -> str | None:
         return None if self.config["name"] is None else str(self.config["name"])
+
+    def status(self) -> str | None:
+        with suppress(UserError):
+            return RunFolder(self.path).info().get("status")
+        return None
+
+    def record_failure(self, error: Exception) -> None:
+        RunFolder(self.path).record_failure(error, name=self.label, settings=self.settings)
 
     def is_finished(self) -> bool:
         """Whether the folder holds this run's results. It refuses one with other settings, data or code."""

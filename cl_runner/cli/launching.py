@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
+from cl_runner.cli.cluster import final_failure, waiting_for_every_job
 from cl_runner.cli.console import plain_warnings
 from cl_runner.cli.job import Job, cores
 from cl_runner.errors import UserError, message_of
@@ -36,7 +37,7 @@ def run_job(job: Job) -> str | None:
             try:
                 job.run(Progress(quiet=True))
             except Exception as error:
-                RunFolder(job.path).record_failure(error, name=job.label, settings=job.settings)
+                job.record_failure(error)
                 raise
     except Exception as error:
         return message_of(error)
@@ -79,13 +80,14 @@ class Launcher:
         hydra.overrides.task, hydra.help.template, hydra.hydra_help.template = [], "", ""
         self.is_joblib = "joblib" in hydra.launcher._target_
         self.is_local = self.is_joblib or "BasicLauncher" in hydra.launcher._target_
-        self.threads: int | None = hydra.launcher.get("cpus_per_task")
+        self.is_submitit = "submitit" in hydra.launcher._target_
+        self.threads: int | None = None
         if self.is_joblib:
             hydra.launcher.batch_size = 1
             workers = hydra.launcher.n_jobs or 1
             self.threads = max(1, cores() // max(1, workers if workers > 0 else cores() + 1 + workers))
-        elif "LocalLauncher" in hydra.launcher._target_:
-            self.threads = self.threads or 1  # it starts all jobs at once
+        elif self.is_submitit:  # SLURM gives a job one core unless asked, but PyTorch may count the whole node's
+            self.threads = hydra.launcher.get("cpus_per_task") or hydra.launcher.get("cpus_per_gpu") or 1
 
     def context(self) -> HydraContext:
         return HydraContext(config_loader=cast(Any, _ReadyJobs()), callbacks=Callbacks(self.config))
@@ -93,15 +95,21 @@ class Launcher:
     def run(self, jobs: Sequence[Job]) -> dict[Path, str]:
         """Run the jobs, and return the message of each that failed."""
         try:
-            results = self._launch(jobs)
+            with waiting_for_every_job() if self.is_submitit else nullcontext():
+                results = self._launch(jobs)
         except Exception as error:
-            if not self.is_joblib or "TerminatedWorker" not in type(error).__name__:
-                cause = message_of(error).strip().splitlines()[0]
-                return self._unfinished(jobs, f"The launcher lost this job, which may still be running ({cause})")
-            return self._after_crash(jobs)
-        return {job.path: result for job, result in zip(jobs, results, strict=True) if result is not None}
+            if self.is_joblib and "TerminatedWorker" in type(error).__name__:
+                return self._after_crash(jobs)
+            message = f"The launcher failed ({message_of(error).strip().splitlines()[0]})."
+            return {job.path: message for job in jobs if job.status() != "finished"}
+        failures = {
+            job.path: final_failure(job, result) if self.is_submitit else str(result)
+            for job, result in zip(jobs, results, strict=True)
+            if result is not None
+        }
+        return {path: message for path, message in failures.items() if message is not None}
 
-    def _launch(self, jobs: Sequence[Job]) -> list[str | None]:
+    def _launch(self, jobs: Sequence[Job]) -> list[str | UserError | None]:
         plugin = Plugins.instance().instantiate_launcher(self.context(), _task, self.config)
         parent = os.getpid() if self.is_joblib else None
         messages = [
@@ -117,30 +125,21 @@ class Launcher:
         if len(jobs) == 1:
             error = UserError("The job's process was killed, or crashed. It may have run out of memory.")
             jobs[0].path.mkdir(exist_ok=True)
-            RunFolder(jobs[0].path).record_failure(error, name=jobs[0].label, settings=jobs[0].settings)
+            jobs[0].record_failure(error)
             return {jobs[0].path: str(error)}
         print("A worker was killed. Starting the unfinished jobs again.", file=sys.stderr)
-        open_jobs = [job for job in jobs if status_of(job) != "finished"]
-        suspects = [job for job in open_jobs if status_of(job) == "running"] or open_jobs[:1]
+        open_jobs = [job for job in jobs if job.status() != "finished"]
+        suspects = [job for job in open_jobs if job.status() == "running"] or open_jobs[:1]
         failures: dict[Path, str] = {}
         for group in [*([job] for job in suspects), [job for job in open_jobs if job not in suspects]]:
             failures |= self.run(group) if group else {}
         return failures
 
-    def _unfinished(self, jobs: Sequence[Job], message: str) -> dict[Path, str]:
-        return {job.path: message for job in jobs if status_of(job) != "finished"}
-
-
-def status_of(job: Job) -> str | None:
-    with suppress(UserError):
-        return RunFolder(job.path).info().get("status")
-    return None
-
 
 def mark_interrupted(jobs: Sequence[Job]) -> None:
     """Joblib kills its workers before they can say so themselves."""
     for job in jobs:
-        if status_of(job) == "running":
+        if job.status() == "running":
             with suppress(UserError), locked(job.path, 1.0):
-                if status_of(job) == "running":
+                if job.status() == "running":
                     RunFolder(job.path).update_info(status="interrupted")

@@ -13,10 +13,10 @@ from omegaconf import DictConfig
 
 from cl_runner.cli.composing import Composer
 from cl_runner.cli.job import Job
-from cl_runner.cli.launching import Launcher, mark_interrupted, status_of
+from cl_runner.cli.launching import Launcher, mark_interrupted
 from cl_runner.cli.single import import_paths, output_folder
 from cl_runner.cli.study import take
-from cl_runner.errors import Interrupted, UserError
+from cl_runner.errors import FolderBusy, Interrupted, UserError
 from cl_runner.progress import Progress
 from cl_runner.results.folder import RunFolder, locked
 from cl_runner.results.settings import folder_label, settings_hash
@@ -51,22 +51,21 @@ class Sweep:
         try:
             with _watching(pending):
                 self.failures |= self.launcher.run(pending)
-        except Interrupted:
+        except Interrupted as interruption:
             if self.launcher.is_local:
                 mark_interrupted(pending)
+            else:
+                interruption.add_note("Jobs that were submitted go on; on SLURM, scancel ends them.")
             raise
 
     def _needs_running(self, job: Job) -> bool:
-        folder = RunFolder(job.path)
         try:
-            if job.is_finished():
-                if job.label not in (None, folder.info().get("name")):
-                    folder.update_info(name=job.label)
+            if job.status() not in ("failed", "finished"):
+                RunFolder(job.path).require_free_or_same(job.settings)
+            elif _keeps_its_outcome(job):
                 return False
             if not self.launcher.is_local:  # before the job waits in a queue
                 job.check()
-            if status_of(job) in ("failed", "finished"):  # so that the old outcome is not taken for a new one
-                folder.update_info(status="interrupted")
         except UserError as error:
             self.failures[job.path] = str(error)
             return False
@@ -74,7 +73,7 @@ class Sweep:
 
     def report(self, best: bool = False) -> None:
         """Print the table of everything in the folder, and write it with its plots."""
-        if not any(status_of(job) == "finished" for job in self.jobs.values()):
+        if not any(job.status() == "finished" for job in self.jobs.values()):
             return
         from cl_runner.results.report import write_report
 
@@ -99,6 +98,18 @@ class Sweep:
             for path in paths:
                 print(f"  {path / 'error.txt' if (path / 'error.txt').exists() else path}", file=sys.stderr)
         return 1 if by_cause else 0
+
+
+def _keeps_its_outcome(job: Job) -> bool:
+    """Whether the results stand. If not, the old outcome is cleared, so that it is not taken for a new one."""
+    folder = RunFolder(job.path)
+    with suppress(FolderBusy), locked(job.path):  # an earlier submission of this job may start at any moment
+        if job.is_finished():
+            if job.label not in (None, folder.info().get("name")):
+                folder.update_info(name=job.label)
+            return True
+        folder.update_info(status="interrupted")
+    return False
 
 
 @contextmanager
