@@ -16,6 +16,7 @@ import pandas as pd
 from torch import Tensor, nn
 
 from cl_runner.baselines import Baseline
+from cl_runner.checks import plain
 from cl_runner.component import Component
 from cl_runner.data.augment import Augmentation
 from cl_runner.data.dataset import Dataset
@@ -136,14 +137,15 @@ def _config(setup: Setup, learner: Learner) -> dict[str, Any]:
 
 def _described(value: Any) -> Any:
     """An object as plain settings, to tell whether a folder holds the same run."""
+    value = plain(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
         return [_described(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): _described(item) for key, item in value.items()}
-    if isinstance(value, np.generic | os.PathLike):
-        return value.item() if isinstance(value, np.generic) else os.fspath(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Tensor | np.ndarray):
         array = value.detach().cpu().double().numpy() if isinstance(value, Tensor) else value
         return hashlib.sha256(array.tobytes()).hexdigest()[:16]

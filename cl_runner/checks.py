@@ -124,15 +124,32 @@ def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], pr
         check(prefix + name, value, hints.get(name, Any))
 
 
+def plain(value: Any) -> Any:
+    """NumPy's and PyTorch's scalars as Python's: they would seed, print and save differently."""
+    if type(value) in (list, tuple):
+        return type(value)(map(plain, value))
+    if type(value) is dict:
+        return {key: plain(item) for key, item in value.items()}
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def check_fields(instance: Any, prefix: str = "") -> None:
+    """Check a dataclass's fields, and make them plain."""
+    vars(instance).update(plain(vars(instance)))
+    check_arguments(type(instance), vars(instance), prefix)
+
+
 def checked(function: Callable[P, T]) -> Callable[P, T]:
-    """Give callers from Python the checks that the command line gets."""
+    """Give callers from Python the checks that the command line gets, and make their arguments plain."""
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        hints = _hints(function)
-        for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
-            check(name, value, hints.get(name, Any))
-        return function(*args, **kwargs)
+        hints, bound = _hints(function), inspect.signature(function).bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if hints.get(name, Any) is not Any:  # data stays as it is
+                bound.arguments[name] = plain(value)
+                check(name, bound.arguments[name], hints[name])
+        return function(*bound.args, **bound.kwargs)
 
     return wrapper
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Annotated, Literal
 
-from cl_runner.checks import Count, NonNegative, Positive, Range, check_arguments
+from cl_runner.checks import Count, NonNegative, Positive, Range, check_fields
 from cl_runner.errors import UserError
 
 
@@ -56,7 +56,7 @@ class AdaptiveRate:
     rise: NonNegative = 0.3
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "regime.adaptive.")
+        check_fields(self, "regime.adaptive.")
         if len(self.factors) != len(self.thresholds) + 1 or sorted(self.thresholds) != list(self.thresholds):
             raise UserError(
                 "regime.adaptive.thresholds must rise, and regime.adaptive.factors must have one item more."

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 
 from cl_runner.baselines import Baseline, experiences_to_fit
-from cl_runner.checks import Count, NonNegative, check_arguments
+from cl_runner.checks import Count, NonNegative, check_fields
 from cl_runner.data.stream import Experience
 from cl_runner.drift import RateController
 from cl_runner.errors import Diverged, UserError
@@ -35,7 +35,7 @@ class Evaluation:
     batch_size: Count | None = None  # None suits the size of the inputs
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "evaluation.")
+        check_fields(self, "evaluation.")
 
 
 @dataclass

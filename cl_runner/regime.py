@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from cl_runner.checks import Count, Fraction, NonNegative, Positive, check_arguments
+from cl_runner.checks import Count, Fraction, NonNegative, Positive, check_fields
 from cl_runner.drift import AdaptiveRate
 from cl_runner.errors import UserError
 from cl_runner.optimizers import OptimizerName
@@ -53,7 +53,7 @@ class FirstExperience:
     weights: Path | None = None  # a run's folder, a checkpoint or a state dict to start from
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "regime.first.")
+        check_fields(self, "regime.first.")
 
 
 @dataclass(kw_only=True)
@@ -80,7 +80,7 @@ class Regime:
     adaptive: AdaptiveRate | None = None
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "regime.")
+        check_fields(self, "regime.")
         if self.patience is not None and self.epochs == 1 and not (self.steps or self.first.epochs or self.first.steps):
             raise UserError("regime.patience stops at the end of an epoch, and there is only one. Raise regime.epochs.")
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from cl_runner.baselines import Baseline
 from cl_runner.checkpoint import saved_weights
-from cl_runner.checks import Natural, NonNegative, check_arguments
+from cl_runner.checks import Natural, NonNegative, check_fields
 from cl_runner.data.augment import Augmentation
 from cl_runner.data.dataset import Dataset
 from cl_runner.data.stream import StreamRecipe
@@ -41,7 +41,7 @@ class Setup:
     data_dir: Path | None = None
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self))
+        check_fields(self)
         parts = [("stream", self.stream, StreamRecipe), ("objective", self.objective, Objective)]
         for key, part, base in [*parts, *((f"probe={name}", probe, Probe) for name, probe in self.probes.items())]:
             if not isinstance(part, base):

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cl_runner.checks import plain
 from cl_runner.component import Component
 from cl_runner.data.examples import Batch
 from cl_runner.errors import UserError
@@ -59,7 +60,8 @@ class StateCodec:
         if isinstance(value, random.Random):
             return "python generator", value.getstate()
         if isinstance(value, torch.optim.Optimizer):
-            return "optimizer", value.state_dict()
+            state = value.state_dict()
+            return "optimizer", state | {"param_groups": plain(state["param_groups"])}
         if isinstance(value, nn.Module) and not isinstance(value, Component):
             return "module", value.state_dict(), value.training, [w.requires_grad for w in value.parameters()]
         if inspect.isroutine(value) or isinstance(value, type | PurePath | torch.device | torch.dtype):

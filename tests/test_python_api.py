@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import OWN, TINY, info
+from helpers import OWN, TINY, contents, info
 from torch import nn
 
 import cl_runner
@@ -90,6 +90,43 @@ def test_a_folder_from_python_is_resumed_refused_and_loaded(tmp_path):
     x = cl_runner.digits().test.x
     assert torch.equal(cl_runner.load_model(tmp_path).outputs(x), first.model.outputs(x))
     assert cl_runner.load_runs(tmp_path)["acc"].tolist() == first.metrics["acc"].tolist()
+
+
+def test_numpys_scalars_give_the_same_folder_as_pythons(tmp_path):
+    def run(whole, real):
+        digits, out = cl_runner.digits().train, tmp_path / whole.__name__
+        for _ in range(2):  # the second time reads the checkpoint
+            cl_runner.run(
+                cl_runner.arrays(digits.x, digits.y, split_seed=whole(3)),
+                cl_runner.RotatedStream(experiences=whole(2), samples=10, angles=[real(0), real(20)], seed=whole(2)),
+                functools.partial(cl_runner.mlp, hidden=[whole(5)], dropout=real(0.1)),
+                cl_runner.Regime(lr=real(0.05), batch_size=whole(5)),
+                [cl_runner.GEM(whole(4), margin=real(0.5))],
+                seed=whole(1),
+                out=out,
+            )
+        cl_runner.load_model(out)
+        return contents(out, "*.csv"), info(out)["settings"]
+
+    assert run(np.int64, np.float64) == run(int, float)
+
+
+def test_tensors_are_written_as_numbers_and_a_rate_from_numpy_is_saved(tmp_path):
+    class Sloppy(cl_runner.Regularizer):
+        def after_step(self, step):
+            self.observe("half", step.task_loss * 0 + 0.5)
+            self.count("examples", (step.batch.y >= 0).sum())
+            self.learner.optimizer.param_groups[0]["lr"] = np.float64(0.01)
+
+    class Gauge(cl_runner.Probe):
+        def after_experience(self, learned):
+            self.record({"tensor": torch.tensor(2.5), "undefined": np.float32("nan")})
+
+    stream = cl_runner.SplitStream(experiences=1, samples=20)
+    result = cl_runner.run(cl_runner.digits(), stream, regularizers=[Sloppy()], probes=[Gauge()], out=tmp_path)
+    assert result.tables["train"][["sloppy/half", "sloppy/examples"]].values.tolist() == [[0.5, 20]]
+    assert (tmp_path / "probe_gauge.csv").read_text() == "tensor,undefined\n2.5,\n2.5,\n"
+    assert cl_runner.load_model(tmp_path).predict(cl_runner.digits().test.x[:3]).shape == (3,)
 
 
 def test_opening_a_finished_run_again_keeps_the_record_of_what_trained_it(tmp_path, monkeypatch):

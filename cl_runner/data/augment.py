@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_runner.checks import Fraction, Natural, Probability, check_arguments
+from cl_runner.checks import Fraction, Natural, Probability, check_fields
 
 _RGB_TO_YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
@@ -78,7 +78,7 @@ class Augmentation:
     jitter_probability: Probability = 0.8
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "augment.")
+        check_fields(self, "augment.")
 
     @property
     def is_on(self) -> bool:

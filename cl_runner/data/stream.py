@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from cl_runner.checks import Count, Fraction, Natural, Probability, check_arguments
+from cl_runner.checks import Count, Fraction, Natural, Probability, check_fields
 from cl_runner.data.dataset import Dataset, Split
 from cl_runner.data.examples import Examples, Selection
 from cl_runner.data.outputs import Outputs, Scenario, Units
@@ -62,7 +62,7 @@ class StreamRecipe(ABC):
     classes_repeat_as_new: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "stream.")
+        check_fields(self, "stream.")
 
     @abstractmethod
     def parts(self, dataset: Dataset, generator: torch.Generator) -> list[Part]: ...

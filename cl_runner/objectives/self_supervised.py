@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cl_runner.checks import Count, Fraction, Probability, Share, check_arguments
+from cl_runner.checks import Count, Fraction, Probability, Share, check_fields
 from cl_runner.data.augment import colour_jitter, flip, grey, resized_crop, sometimes
 from cl_runner.data.examples import Batch, Examples
 from cl_runner.errors import Diverged, UserError
@@ -31,7 +31,7 @@ class Views:
     grey: Probability = 0.2
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "objective.views.")
+        check_fields(self, "objective.views.")
 
     def __call__(self, x: Tensor, generator: torch.Generator) -> Tensor:
         x = resized_crop(x, self.smallest_crop, generator)
@@ -47,7 +47,7 @@ class Scoring:
     samples: Count | None = None  # labelled training examples from each experience
 
     def __post_init__(self) -> None:
-        check_arguments(type(self), vars(self), "objective.scoring.")
+        check_fields(self, "objective.scoring.")
 
 
 class SelfSupervised(Objective):

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from cl_runner.checks import plain
+
 Cell = float | int | str | None
 
 
@@ -20,7 +22,7 @@ def _line(cells: Iterable[Cell]) -> str:
         )
 
     line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(map(text, cells))
+    csv.writer(line, lineterminator="").writerow(text(plain(cell)) for cell in cells)
     return line.getvalue()
 
 
@@ -51,11 +53,11 @@ class Tally:
 
     def observe(self, column: str, value: float) -> None:
         entry = self.means.setdefault(column, [0.0, 0])
-        entry[0] += value
+        entry[0] += plain(value)
         entry[1] += 1
 
     def add(self, column: str, amount: int) -> None:
-        self.sums[column] = self.sums.get(column, 0) + amount
+        self.sums[column] = self.sums.get(column, 0) + plain(amount)
 
     def take(self) -> dict[str, Cell]:
         row: dict[str, Cell] = {"loss": None} | {name: total / count for name, (total, count) in self.means.items()}
