@@ -2,14 +2,13 @@
 
 import errno
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from helpers import METHODS, OWN, QUICK_METHODS, ROOT, TINY, contents, in_new_process, info, using
+from helpers import METHODS, OWN, QUICK_METHODS, TINY, contents, in_new_process, info, using
 
 import cl_runner
 from cl_runner.errors import Interrupted
@@ -164,17 +163,6 @@ def test_a_run_killed_while_writing_its_checkpoint_resumes(cli, monkeypatch):
     cli(*SHARED, "out=run")
     cli(*SHARED, "out=whole")
     assert_same_results("whole", "run")
-
-
-def test_a_folder_in_format_1_still_resumes(cli):
-    """tests/format_1 was written by a release, stopped within its second experience. Never write it again."""
-    shutil.copytree(ROOT / "tests/format_1", "old")
-    before = Path("old/R.csv").read_text()
-    resumed = cli(*Path("old/command.txt").read_text().split(), "out=old")
-    assert resumed.status == 0, resumed.err
-    assert "Resuming" in resumed.out
-    assert Path("old/R.csv").read_text().startswith(before)
-    assert info("old")["experiences_done"] == 2
 
 
 def test_a_newer_format_is_refused(cli):

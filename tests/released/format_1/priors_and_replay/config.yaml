@@ -5,7 +5,7 @@ evaluation:
   every: null
   batch_size: null
 name: null
-out: tests/format_1
+out: tests/released/format_1/priors_and_replay
 data_dir: null
 threads: 1
 checkpoint_seconds: 0
@@ -52,28 +52,17 @@ method:
     image: null
     inversion_images: 512
     inversion_steps: 100
-  dac:
-    _target_: cl_runner.regularizers.dac.DAC
-    steps: 2
-    batch_size: 64
-    lr: 0.001
-    loss: mse
-    temperature: 8.0
-    cross_entropy: 0.0
-    latent: 0.0
-    view: consistent
-    expert_start: consolidated
-    student: null
-    inputs: current
-    dataset: null
-    image: null
-    inversion_images: 512
-    inversion_steps: 100
   er:
     _target_: cl_runner.regularizers.er.ER
     buffer: 200
     batch_size: 10
     sampling: class_balanced
+  der:
+    _target_: cl_runner.regularizers.der.DER
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+    alpha: 0.5
   derpp:
     _target_: cl_runner.regularizers.der.DERPlusPlus
     buffer: 200
@@ -125,7 +114,7 @@ model:
   _name_: mlp
   _target_: cl_runner.models.mlp.mlp
   hidden:
-  - 2
+  - 4
   activation: relu
   block: 2
   init: xavier
@@ -136,7 +125,7 @@ regime:
   _target_: cl_runner.regime.Regime
   optimizer: sgd
   lr: 0.1
-  momentum: 0.5
+  momentum: null
   weight_decay: 0.0
   batch_size: 10
   drop_last: null
@@ -228,28 +217,17 @@ regularizer:
     image: null
     inversion_images: 512
     inversion_steps: 100
-  dac:
-    _target_: cl_runner.regularizers.dac.DAC
-    steps: 2
-    batch_size: 64
-    lr: 0.001
-    loss: mse
-    temperature: 8.0
-    cross_entropy: 0.0
-    latent: 0.0
-    view: consistent
-    expert_start: consolidated
-    student: null
-    inputs: current
-    dataset: null
-    image: null
-    inversion_images: 512
-    inversion_steps: 100
   er:
     _target_: cl_runner.regularizers.er.ER
     buffer: 200
     batch_size: 10
     sampling: class_balanced
+  der:
+    _target_: cl_runner.regularizers.der.DER
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+    alpha: 0.5
   derpp:
     _target_: cl_runner.regularizers.der.DERPlusPlus
     buffer: 200
