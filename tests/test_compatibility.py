@@ -28,9 +28,15 @@ def arguments(name):
     return positional, named
 
 
+def attribute_names(state):
+    match state:
+        case "object", dict(attributes):
+            return {name: attribute_names(value) for name, value in attributes.items()}
+
+
 @pytest.mark.parametrize("folder", sorted(RELEASED.glob("format_*/*")), ids=lambda folder: folder.name)
 def test_a_released_folder_resumes_to_the_weights_of_an_unbroken_run(cli, folder):
-    """Each was stopped within its second experience. An attribute that is no longer restored would show here."""
+    """Each was stopped within its second experience."""
     shutil.copytree(folder, "old")
     command, before = Path("old/command.txt").read_text().split(), Path("old/R.csv").read_text()
     resumed = cli(*command, "out=old")
@@ -41,6 +47,9 @@ def test_a_released_folder_resumes_to_the_weights_of_an_unbroken_run(cli, folder
     assert info("old")["settings"] == info("new")["settings"]
     old, new = (cl_runner.load_model(out).network.state_dict() for out in ("old", "new"))
     torch.testing.assert_close(old, new, rtol=0, atol=1e-4)  # the first half ran on another CPU
+    # A renamed attribute would leave its old name behind.
+    old, new = (("object", torch.load(f"{out}/checkpoint.pt", weights_only=True)["parts"]) for out in ("old", "new"))
+    assert attribute_names(old) == attribute_names(new)
 
 
 def test_released_commands_keep_their_settings():
