@@ -34,6 +34,8 @@ def run_in_folder(
     if checkpoint.exists():
         cure = "The CSV files are untouched. Delete the checkpoint to train this run again from its start."
         _restore(experiment, load_checkpoint(checkpoint, cure))
+        if experiment.is_over:  # whatever its status says
+            folder.require_same_code(info["code_fingerprint"])
         experiment.progress.say(f"Resuming {folder.path} after step {learner.steps}.")
         if has_other_code(before, info["code_fingerprint"]) or CODE_CHANGED in before.get("warnings", []):
             warnings.warn(CODE_CHANGED, stacklevel=2)

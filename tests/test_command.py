@@ -118,6 +118,7 @@ def test_settings_and_methods_that_play_no_part_are_warned_of(cli):
         ("regularizer=dac method.dac.temperature=2", "temperature plays no part"),
         ("regularizer=lwf method.lwf.loss=mse method.lwf.temperature=4", "temperature plays no part"),
         ("regularizer=lamaml regime.lr=0.01", "regime.lr plays no part"),
+        ("regularizer=lamaml regime.first.lr=0.5", "regime.first.lr plays no part"),
         ("regularizer=lamaml regime.lr_decay=0.5", "regime.lr_decay plays no part"),
         ("baseline=joint stream.blend=0.5", "blend plays no part"),
         ("experiment=derpp_permuted dataset=digits regime=adam regime.batch_size=5", "keeps regime.lr=0.2 under"),

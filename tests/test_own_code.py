@@ -9,7 +9,7 @@ from helpers import OWN, TINY, info
 import cl_runner
 from cl_runner import UserError
 from cl_runner.own_code import code_fingerprint
-from cl_runner.results.folder import has_other_code
+from cl_runner.results.folder import RunFolder, has_other_code
 from cl_runner.results.report import write_report
 
 SOURCE = """
@@ -88,6 +88,15 @@ def test_a_finished_run_is_refused_and_not_pooled_after_an_edit(tmp_path):
     assert len((tmp_path / "summary.csv").read_text().splitlines()) == 3
 
 
+def test_a_run_stopped_after_its_last_checkpoint_counts_as_finished(tmp_path):
+    run(method(), tmp_path)
+    RunFolder(tmp_path).update_info(status="interrupted")
+    with pytest.raises(UserError, match="Your own code has changed"):
+        run(method("1.5", "2.5"), tmp_path)
+    run(method(), tmp_path)
+    assert info(tmp_path)["warnings"] == []
+
+
 def test_a_crash_can_be_mended_and_the_run_says_so_until_it_is_trained_again(tmp_path):
     with pytest.raises(AssertionError):
         run(method("1, 2}", "1}"), tmp_path)
@@ -111,7 +120,7 @@ def test_a_crash_before_the_first_checkpoint_of_training_is_mended_without_a_tra
 def test_a_sweep_skips_no_job_whose_code_has_changed(cli, monkeypatch):
     command = ["-m", *OWN, *TINY, "model=linear", "probe=norm", "out=grid"]
     cli(*command)
-    assert "1 skipped" in cli(*command).out
+    assert "1 skipped" in cli(*command, "trainer.accelerator=tpu").out  # as on a login node, without the device
     monkeypatch.setattr("own_parts.Norm.after_experience", lambda self, learned: None)
     refused = cli(*command)
     assert refused.status == 1

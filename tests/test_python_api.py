@@ -10,6 +10,7 @@ from torch import nn
 
 import cl_runner
 from cl_runner import UserError
+from cl_runner.checks import plain
 
 
 def test_every_exported_name_exists():
@@ -109,6 +110,11 @@ def test_numpys_scalars_give_the_same_folder_as_pythons(tmp_path):
         return contents(out, "*.csv"), info(out)["settings"]
 
     assert run(np.int64, np.float64) == run(int, float)
+
+
+def test_only_scalars_are_made_plain():
+    others = [np.dtype("float32"), np.float32, np.ones(1), torch.ones(1)]
+    assert all(made is given for made, given in zip(plain(others), others, strict=True))
 
 
 def test_tensors_are_written_as_numbers_and_a_rate_from_numpy_is_saved(tmp_path):

@@ -5,6 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from helpers import OWN, TINY, composer, config, contents, in_new_process, info, parse
@@ -142,15 +143,25 @@ def test_a_job_that_dies_under_submitit_fails_alone(cli, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("status", "failure"), [("finished", None), ("failed", "its own cause"), ("interrupted", "busy")]
+    ("ending", "failure"),
+    [
+        ({"status": "finished"}, "None"),
+        ({"status": "finished", "data_fingerprint": "of an older file"}, "The data has changed"),
+        ({"status": "failed", "error": "its own cause"}, "its own cause"),
+        ({"status": "interrupted"}, "busy"),
+    ],
 )
-def test_a_job_submitted_twice_gets_the_outcome_of_the_one_that_holds_its_folder(tmp_path, status, failure):
-    job = Job(config(), tmp_path, [])
-    with ThreadPoolExecutor() as pool, locked(tmp_path):
+def test_a_job_submitted_twice_gets_the_outcome_of_the_one_that_holds_its_folder(cli, ending, failure):
+    np.savez("d.npz", x=np.eye(10), y=np.arange(10) % 2)
+    command = ["dataset=npz", "dataset.path=d.npz", "stream.experiences=1"]
+    cli(*command, "out=run")
+    job, folder = Job(config(*command), Path("run"), []), RunFolder(Path("run"))
+    folder.update_info(status="running")
+    with ThreadPoolExecutor() as pool, locked(folder.path):
         outcome = pool.submit(final_failure, job, "busy")
         assert not wait([outcome], timeout=0.1).done
-        RunFolder(tmp_path).update_info(status=status, error="its own cause", settings=job.settings)
-    assert outcome.result() == failure
+        folder.update_info(**ending)
+    assert str(outcome.result()).startswith(failure)
 
 
 def test_a_job_that_finishes_while_it_is_submitted_again_stays_finished(cli, monkeypatch):

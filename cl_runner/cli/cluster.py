@@ -44,8 +44,11 @@ def final_failure(job: Job, failure: str | UserError) -> str | None:
     """An earlier command may have submitted the same job. If that one holds the folder, its outcome counts."""
     folder = RunFolder(job.path)
     with locked(job.path, FOREVER):
-        if job.status() == "finished":
-            return None
+        try:
+            if job.is_finished():
+                return None
+        except UserError as refusal:  # it ran on other data, or with other code
+            return str(refusal)
         if job.status() == "failed":
             return str(folder.info()["error"])
         if isinstance(failure, UserError):

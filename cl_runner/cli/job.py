@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -66,10 +66,12 @@ class Job:
     def _present_fingerprints(self, run: Run) -> dict[str, str | None]:
         """Only those that can have changed since `run`, so that skipping a job of built-in parts needs no torch."""
         self._extend_import_path()
+        # A login node lacks the job's device, and no fingerprint depends on it.
+        on_cpu = replace(self, config=self.config | {"trainer": {"accelerator": "cpu"}})
         if run.inputs_fingerprint:
-            setup = self.setup()
+            setup = on_cpu.setup()
             return setup.fingerprints(setup.experiment(load_dataset(self.config)))
-        present = {"code_fingerprint": self.setup().code_fingerprint} if run.code_fingerprint else {}
+        present = {"code_fingerprint": on_cpu.setup().code_fingerprint} if run.code_fingerprint else {}
         if self.settings["dataset"] not in BUILT_IN:
             present["data_fingerprint"] = load_dataset(self.config).fingerprint
         return present

@@ -101,7 +101,7 @@ class Launcher:
             if self.is_joblib and "TerminatedWorker" in type(error).__name__:
                 return self._after_crash(jobs)
             message = f"The launcher failed ({message_of(error).strip().splitlines()[0]})."
-            return {job.path: message for job in jobs if job.status() != "finished"}
+            return {job.path: message for job in jobs if self.is_submitit or job.status() != "finished"}
         failures = {
             job.path: final_failure(job, result) if self.is_submitit else str(result)
             for job, result in zip(jobs, results, strict=True)

@@ -1,6 +1,7 @@
 """Look-ahead MAML (Gupta, Yadav and Paull 2020), first order."""
 
 import warnings
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from cl_runner.regime import Regime
 from cl_runner.regularizers.replay import Replay
 from cl_runner.vectors import gradient_of, read_gradient, read_weights, write_gradient, write_weights
 
-REPLACED = ("optimizer", "lr", "momentum", "weight_decay", "lr_decay", "schedule", "warmup", "adaptive")
+REPLACED = ("optimizer", "lr", "first.lr", "momentum", "weight_decay", "lr_decay", "schedule", "warmup", "adaptive")
 
 
 class LaMAML(Replay):
@@ -38,7 +39,7 @@ class LaMAML(Replay):
         self.rates = torch.full_like(read_weights(self.learner.weights), self.initial_rate)
         regime, usual = self.learner.regime, Regime()
         for key in REPLACED:
-            if getattr(regime, key) not in (getattr(usual, key), 0):
+            if attrgetter(key)(regime) not in (attrgetter(key)(usual), 0):
                 warnings.warn(f"regime.{key} plays no part, since lamaml learns its own rates.", stacklevel=2)
 
     def update(self, batch: Batch) -> None:

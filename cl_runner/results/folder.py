@@ -158,7 +158,11 @@ class RunFolder:
             raise UserError(
                 f"The data has changed since the run in {self.path} began. Give another out=, or restore the data."
             )
-        if info.get("status") == "finished" and has_other_code(info, code_fingerprint):
+        if info.get("status") == "finished":
+            self.require_same_code(code_fingerprint)
+
+    def require_same_code(self, fingerprint: str | None) -> None:
+        if has_other_code(self.info(), fingerprint):
             raise UserError(
                 f"Your own code has changed since the run in {self.path} finished. Give another out=, or delete that "
                 "folder to run it again."
