@@ -48,17 +48,13 @@ def test_initial_weights():
         "model.activation=maxout",
         "model=convnet model.norm=none model.depth=2 regime=adam regime.lr=0.01",
         "model=convnet model.activation=lwta model.depth=2",
-        "model=slim_resnet18 model.width=4 regime.batch_size=20",
+        # Batch norm's statistics need time to catch up with the weights. Until they do, rounding decides the accuracy.
+        "model=slim_resnet18 model.width=4 regime.batch_size=20 regime.lr=0.02 regime.steps=60",
     ],
 )
 def test_each_network_learns(model):
-    assert (
-        final(
-            train("stream.experiences=1", "stream.classes=2", "regime.steps=30", "stream.samples=200", *model.split()),
-            "acc",
-        )
-        > 0.9
-    )
+    learner = train("stream.experiences=1", "stream.classes=2", "regime.steps=30", "stream.samples=200", *model.split())
+    assert final(learner, "acc") > 0.9
 
 
 def test_a_frozen_timm_backbone_keeps_its_weights_and_statistics():
