@@ -68,6 +68,8 @@ method:
     image: null
     inversion_images: 512
     inversion_steps: 100
+    samples: null  # under inputs=current, distil on only so many examples; null is all
+    statistics: null  # running; or batch: BatchNorm normalises by each batch, which suits inputs unlike the data
   er:
     _target_: cl_runner.regularizers.er.ER
     buffer: 200

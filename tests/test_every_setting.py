@@ -96,6 +96,7 @@ VALUES = {
     "method.mir.candidates": [12],
     "model.bias": [False],
     "method.dac.student": [{"hidden": [5]}],
+    "method.dac.samples": [5],
     "method.lwf.units": ["seen", "new"],  # null is the stream's `all`
     "evaluation.matrix": ["seen", "last"],  # null is `full`
     "evaluation.test": [False],

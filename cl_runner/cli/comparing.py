@@ -4,6 +4,7 @@ import argparse
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from hydra.core.override_parser.types import Override
 
@@ -12,7 +13,7 @@ from cl_runner.cli.chosen import chosen_study
 from cl_runner.cli.compare_layout import Layout, PlannedCell, lay_out
 from cl_runner.cli.compare_options import Options, Tune, readable, take_options
 from cl_runner.cli.composing import Composer
-from cl_runner.cli.dispatch import read_request
+from cl_runner.cli.dispatch import Request, read_request
 from cl_runner.cli.job import Job
 from cl_runner.cli.search_space import overrides_of
 from cl_runner.cli.single import import_paths
@@ -33,9 +34,21 @@ from cl_runner.support.checks import suggestion
 from cl_runner.support.errors import UnusableRun, UserError
 
 
+class Plan(NamedTuple):
+    composer: Composer
+    request: Request
+    options: Options
+    layout: Layout
+
+
 def compare(args: argparse.Namespace) -> int:
     composer = Composer(args.config_path, args.config_name, args.config_dir)
-    request = read_request(composer, [readable(line) for line in args.overrides], multirun=True, is_shown=False)
+    status, _ = run_comparison(plan_comparison(composer, args.overrides))
+    return status
+
+
+def plan_comparison(composer: Composer, lines: Sequence[str]) -> Plan:
+    request = read_request(composer, [readable(line) for line in lines], multirun=True, is_shown=False)
     if request.is_tuning:
         raise UserError("cl-compare draws its own trials. Leave out hydra/sweeper.")
     if any(override.key_or_group == "name" for override in request.overrides):
@@ -44,6 +57,12 @@ def compare(args: argparse.Namespace) -> int:
     options = take_options(request.grids)
     layout = lay_out(composer, request.grids, options)
     _warn_of_idle_keys(composer, layout, options)
+    return Plan(composer, request, options, layout)
+
+
+def run_comparison(plan: Plan) -> tuple[int, Comparison | None]:
+    """The exit status, and the comparison if any final run finished."""
+    composer, request, options, layout = plan
     forget_dataset()
     first_jobs = [[*cell.overrides, *expand(layout.repeats)[0]] for cell in layout.cells]
     with open_sweep(composer, request.hydra_config, sweep_out(composer, first_jobs), request.dry_run) as whole:
@@ -57,12 +76,12 @@ def compare(args: argparse.Namespace) -> int:
         _check_before_training(final, layout, trials, options)
         if request.dry_run:
             print(_listing(tuning, final, searches, layout))
-            return 0
+            return 0, None
         with whole.launcher.announced():
             if trials:
                 _tune(tuning, trials, len(layout.cells) * len(expand(layout.repeats)))
                 if tuning.failures:
-                    return tuning.report_failures()
+                    return tuning.report_failures(), None
             return _finish(final, searches, layout, options)
 
 
@@ -122,7 +141,9 @@ def _plan_final(final: Sweep, cell: PlannedCell, settings: Sequence[Override], l
     return jobs
 
 
-def _finish(final: Sweep, searches: Sequence[Search], layout: Layout, options: Options) -> int:
+def _finish(
+    final: Sweep, searches: Sequence[Search], layout: Layout, options: Options
+) -> tuple[int, Comparison | None]:
     outcomes = {search.cell: search.outcome() for search in searches}
     settings = {search.cell: _final_settings(search, outcomes[search.cell]) for search in searches}
     planned = {cell: _plan_final(final, cell, own, layout) for cell, own in settings.items()}
@@ -146,6 +167,7 @@ def _finish(final: Sweep, searches: Sequence[Search], layout: Layout, options: O
                     final.failures[job.path] = f"The run is left out: {reason}."
         if repeats:
             cells.append(Cell(cell.row, cell.column, repeats, len(jobs) - len(repeats), outcomes[cell]))
+    comparison = None
     try:
         if cells:
             protocol = _protocol(options.tune, cells)
@@ -156,7 +178,7 @@ def _finish(final: Sweep, searches: Sequence[Search], layout: Layout, options: O
             print(f"\n{write_comparison(comparison, out).text}\n\nThe table, its figures and chosen.yaml are in {out}")
     finally:
         status = final.report_failures()
-    return status
+    return status, comparison
 
 
 def _winners(outcomes: Mapping[PlannedCell, Tuning | None]) -> str:

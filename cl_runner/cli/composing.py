@@ -39,8 +39,9 @@ from cl_runner.cli.config_files import (
     stated_values,
     without_suffix,
 )
+from cl_runner.cli.config_tree import add_missing_keys, has_key, set_value, settle_methods
 from cl_runner.cli.key_checks import KeyChecks, check_order, check_shape
-from cl_runner.cli.overrides import COMPARISON_KEYS, GROUPS, LISTS, literal, parse
+from cl_runner.cli.overrides import GROUPS, LISTS, literal, parse
 from cl_runner.cli.yaml_files import yaml_files
 from cl_runner.support.checks import suggestion
 from cl_runner.support.errors import UserError
@@ -49,7 +50,6 @@ from cl_runner.support.paths import CONF
 __all__ = ["OUT", "Composer", "Config", "parse"]
 
 OUT = "<out>"  # stands for the run's folder, whose name depends on the resolved settings
-_COMMAND_KEYS = ["experiment", "study", "rows", "dry_run"]
 EXTRAS = {"submitit_local": "slurm", "submitit_slurm": "slurm", "optuna": "tune"}
 
 
@@ -263,9 +263,9 @@ class Composer:
             check_order(layers)
             config = cast(Config, OmegaConf.to_container(composed))
             hydra = config.pop("hydra")
-            _add_missing_keys(config)
+            add_missing_keys(config)
             check_shape(config)
-            _settle_methods(config, layers, is_saved="regularizer" not in composed.hydra.runtime.choices)
+            settle_methods(config, layers, is_saved="regularizer" not in composed.hydra.runtime.choices)
             for group, choice in composed.hydra.runtime.choices.items():
                 if group in ("dataset", "stream", "model", "objective") and isinstance(config[group], dict):
                     is_users = not (CONF / group / f"{choice}.yaml").exists()
@@ -300,13 +300,11 @@ class Composer:
                 warnings.warn(f"{key} plays no part, since {group}= does not choose {path[1]}.", stacklevel=2)
             if path[1] not in config[path[0]]:
                 return []  # its YAML is only composed when it is chosen
-        new = [inner for inner in keys if not _has(config, inner) or inner[-1] == "_name_"]
-        _set(config, path, value, len(path) > 1 and (is_added or path[0] == "trainer"), delete=override.is_delete())
+        new = [inner for inner in keys if not has_key(config, inner) or inner[-1] == "_name_"]
+        set_value(
+            config, path, value, len(path) > 1 and (is_added or path[0] == "trainer"), delete=override.is_delete()
+        )
         return new
-
-
-def _has(node: Any, key: Sequence[Any]) -> bool:
-    return not key or (isinstance(node, dict) and key[0] in node and _has(node[key[0]], key[1:]))
 
 
 def _plain(parent: DictConfig, key: str, partial: bool) -> Any:
@@ -316,69 +314,6 @@ def _plain(parent: DictConfig, key: str, partial: bool) -> Any:
     if isinstance(value, Container):
         return OmegaConf.to_container(value, resolve=True, throw_on_missing=not partial)
     return value
-
-
-def _add_missing_keys(config: Config) -> None:
-    """A main config, or a saved one, may be older than some of our keys."""
-    for key, default in copy.deepcopy(built_in("config")).items():
-        if isinstance(config.setdefault(key, default), dict) and isinstance(default, dict) and key != "trainer":
-            config[key] = default | config[key]
-    for key in (*LISTS, "method"):
-        config[key] = config.get(key) or {}
-
-
-def _settle_methods(config: Config, layers: Sequence[Layer], is_saved: bool) -> None:
-    """A user's own method, and a saved config, have settings under `regularizer`. Give them the built-ins' shape."""
-    by_users = {key[:3] for layer in layers if layer.is_users for key in layer.values}
-    for name, settings in config["regularizer"].items():
-        if isinstance(settings, str):
-            ours = copy.deepcopy(built_in("methods")["method"].get(name, {}))
-            if settings == f"${{method.{name}}}" and "_target_" not in config["method"].get(name, {}):
-                config["method"][name] = ours | config["method"].get(name, {})  # the main config leaves out `methods`
-            config["method"].setdefault(name, settings)
-            continue
-        stated = config["method"].get(name, settings)
-        if is_saved and stated != settings:
-            raise UserError(
-                f"The config's method.{name} and regularizer.{name} differ. Make them equal, or leave the file as it "
-                f"was saved and add method.{name}.KEY=VALUE to the command."
-            )
-        config["method"][name] = settings | {key: stated[key] for key in stated if ("method", name, key) in by_users}
-        if "_target_" not in config["method"][name]:
-            raise UserError(f"regularizer.{name} has no _target_. Choose with regularizer, and set method.{name}.KEY.")
-        config["regularizer"][name] = f"${{method.{name}}}"
-
-
-def _set(config: Config, path: list[str], value: Any, may_add: bool, delete: bool) -> None:
-    node: Any = config
-    for depth, name in enumerate(path):
-        parent, is_last = ".".join(path[:depth]), depth == len(path) - 1
-        if isinstance(node, list) and name.isdigit() and int(name) < len(node):
-            step: Any = int(name)
-        elif not isinstance(node, dict):
-            raise UserError(f"There is no setting {'.'.join(path)}: {parent} is a single value.")
-        elif name in node or (may_add and depth > 0 and parent != "method"):
-            step = name
-        elif depth == 0 and name in COMPARISON_KEYS:
-            raise UserError(f"{'.'.join(path)} is a key of cl-compare, and no setting of a run.")
-        else:
-            known = [key for key in map(str, node) if not key.startswith("_")] + (_COMMAND_KEYS if depth == 0 else [])
-            chosen = f" under {parent}={node['_name_']}" if "_name_" in node else ""
-            raise UserError(f"There is no setting {'.'.join(path[: depth + 1])}{chosen}. {suggestion(name, known)}")
-        present = node.get(step) if isinstance(node, dict) else node[step]
-        if not is_last:
-            if present is None or present == "???":  # an empty mapping, such as trainer.logger: its keys are free
-                node[step], may_add = {}, True
-            node = node[step]
-        elif delete:
-            del node[step]
-        elif isinstance(present, dict) and isinstance(value, dict):
-            for inner, item in value.items():
-                _set(config, [*path, inner], item, may_add=True, delete=False)
-        elif isinstance(present, dict) and (depth == 0 or parent == "method"):
-            raise UserError(f"{'.'.join(path)} holds several settings. Set one of them: {', '.join(present)}.")
-        else:
-            node[step] = value
 
 
 def _warn_of_hidden_files(folder: Path) -> None:

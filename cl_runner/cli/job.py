@@ -106,24 +106,19 @@ class Job:
         """Train, or resume. The caller holds the folder's lock."""
         setup, folder = self.setup(), RunFolder(self.path)
 
-        import torch
-
         from cl_runner.runs.fingerprints import with_code, with_data
         from cl_runner.runs.persistence import run_in_folder
         from cl_runner.runs.provenance import forget_peak_memory
+        from cl_runner.training.threads import using_threads
 
-        # Sums depend on the number of threads, so a resumed run keeps its own.
-        usual = torch.get_num_threads()
-        torch.set_num_threads(self.config["threads"] or folder.info().get("threads") or self.default_threads or usual)
         forget_peak_memory()
-        try:
+        # Sums depend on the number of threads, so a resumed run keeps its own.
+        with using_threads(self.config["threads"] or folder.info().get("threads") or self.default_threads):
             identity = with_code(self.identity, setup)
             experiment = setup.experiment(load_dataset(self.config), folder.info())
             experiment.progress = progress
             config = _placed(self.config | {"out": OUT}, str(self.path))
             run_in_folder(experiment, folder, with_data(identity, setup, experiment), config, name=self.label)
-        finally:
-            torch.set_num_threads(usual)
 
     def _extend_import_path(self) -> None:
         sys.path += [path for path in self.import_paths if path not in sys.path]

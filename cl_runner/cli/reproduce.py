@@ -12,6 +12,7 @@ from cl_runner.cli.building import forget_dataset, load_dataset
 from cl_runner.cli.composing import Composer, parse
 from cl_runner.cli.console import run_command
 from cl_runner.cli.job import Job
+from cl_runner.cli.lecture import listing, read_claims, reproduce_lecture
 from cl_runner.cli.study import Row, count, expand, read_study, require_few_jobs, select, take, take_dry_run
 from cl_runner.cli.sweep import Sweep, open_sweep
 from cl_runner.cli.whole_sweep import sweep_out, warn_of_idle_settings
@@ -24,6 +25,8 @@ from cl_runner.support.checks import suggestion
 from cl_runner.support.errors import UnusableRun, UserError
 from cl_runner.support.paths import CONF, choices_in
 
+LECTURE = "lecture"
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     run_command(lambda: _run(argv))
@@ -33,14 +36,18 @@ def _run(argv: Sequence[str] | None) -> int:
     parser = argparse.ArgumentParser(
         prog="cl-reproduce", description="Runs a published table, and prints ours beside it."
     )
-    parser.add_argument("table", nargs="?", help="leave out to list the tables")
+    parser.add_argument(
+        "table", nargs="?", help=f"a paper's table, or {LECTURE} for the lecture's claims; leave out to list them"
+    )
     parser.add_argument(
         "overrides",
         nargs="*",
         help="as for cl-runner, such as out=DIR, seed=1,2 or hydra/launcher=joblib; rows=gem,ewc selects by method "
-        "or setting, and rows=[] runs none; dry_run=true lists the jobs",
+        "or setting, rows=1,5 selects claims, and rows=[] runs none; dry_run=true lists the jobs",
     )
     args = parser.parse_args(argv)
+    if args.table == LECTURE:
+        return reproduce_lecture(args.overrides)
     return _reproduce(args.table, args.overrides) if args.table else _list_tables()
 
 
@@ -48,6 +55,8 @@ def _list_tables() -> int:
     tables = {name: read_yaml(CONF / "table" / f"{name}.yaml") for name in choices_in([CONF], "table")}
     rows = [[name, table["duration"], table["description"]] for name, table in tables.items()]
     print(aligned(["table", "takes about", "paper"], rows))
+    print(f"\nThe table {LECTURE} tests these claims, and rows=1,5 picks some:\n")
+    print(listing(list(read_claims().values())))
     print(
         "\nTimes on two cores are rough estimates for hydra/launcher=joblib. Run one with: cl-reproduce TABLE out=DIR"
     )
@@ -56,7 +65,7 @@ def _list_tables() -> int:
 
 def _reproduce(table: str, lines: list[str]) -> int:
     if table not in choices_in([CONF], "table"):
-        raise UserError(f"There is no table {table}. {suggestion(table, choices_in([CONF], 'table'))}")
+        raise UserError(f"There is no table {table}. {suggestion(table, [*choices_in([CONF], 'table'), LECTURE])}")
     forget_dataset()  # its file may have changed since this process last read it
     composer, overrides = Composer(), [parse(line) for line in lines]
     rows, source = read_study(CONF / "table" / f"{table}.yaml"), read_yaml(CONF / "published" / f"{table}.yaml")

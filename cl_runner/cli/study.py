@@ -97,7 +97,7 @@ def find_file(composer: Composer, group: str, name: str) -> Path:
 
 def read_study(path: Path) -> list[Row]:
     study = load_yaml(path).content
-    _require_keys(study, ("description", "duration", "anchors", "overrides", "grid", "rows"), str(path))
+    _require_keys(study, ("description", "duration", "anchors", "overrides", "grid", "rows", "claim"), str(path))
     if not study.get("rows"):
         raise UserError(f"{path} has no rows. Give each a name and its overrides.")
     check(f"{path}: rows", settled(study["rows"]), list[dict])

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from cl_runner.data.class_order import rows_by_value
 from cl_runner.data.dataset import Dataset, Split
 from cl_runner.data.sources.limits import check_size
 from cl_runner.data.stream import Part, Stream, StreamRecipe
 from cl_runner.data.stream_limits import Experiences, check_stream_size
-from cl_runner.data.streams import rows_by_value
 from cl_runner.support.errors import UserError
 
 _BLOCKS = 5

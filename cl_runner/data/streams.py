@@ -3,26 +3,22 @@
 import functools
 import math
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from cl_runner.data.class_order import ClassOrder, ordered_classes, positions_of, rows_by_value
 from cl_runner.data.dataset import Dataset, Label
 from cl_runner.data.outputs import Scenario
 from cl_runner.data.stream import Part, StreamRecipe
 from cl_runner.data.stream_limits import Angle, Experiences, check_stream_size
 from cl_runner.data.transforms import Rearrangement, rotation
-from cl_runner.support.checks import Count, NonNegative, Range
+from cl_runner.support.checks import Count, NonNegative
 from cl_runner.support.errors import UserError
 from cl_runner.support.idle import warn_of_idle
-
-LegacySeed = Annotated[int, Range(at_least=0, below=2**32)]
-ClassOrder = Literal["random"] | LegacySeed | list[Label] | None
 
 
 @dataclass(kw_only=True)
@@ -231,7 +227,7 @@ class GroupedStream(StreamRecipe):
                 raise UserError(f"{cause}, so stream.shared_test=false leaves nothing to score. Leave it out.")
             message = f"{cause}, so all experiences share the test set, and the metrics of forgetting are empty."
             warnings.warn(f"{message} If that is meant, add stream.shared_test=true.", stacklevel=2)
-        order = _positions("stream.order", self.order or dataset.groups, dataset.groups)
+        order = positions_of("stream.order", self.order or dataset.groups, dataset.groups)
         if self.experiences is not None and self.experiences > len(order):
             raise UserError(f"stream.experiences={self.experiences}, but there are only {len(order)} groups. Lower it.")
         if self.experiences is None and len(order) < len(dataset.groups):
@@ -341,27 +337,6 @@ class RecurringStream(StreamRecipe):
         check_stream_size(self.experiences, count, shown, shown if self.scenario == "task" else count, rows)
 
 
-def ordered_classes(dataset: Dataset, given: ClassOrder, classes: int | None, generator: torch.Generator) -> Tensor:
-    """The first so many of the order, as positions in `dataset.classes`."""
-    count = len(dataset.classes)
-    if given is None:
-        order = torch.arange(count)
-    elif given == "random":
-        order = torch.randperm(count, generator=generator)
-    elif isinstance(given, int):
-        order = torch.from_numpy(np.random.RandomState(given).permutation(count)).long()
-    else:
-        order = torch.tensor(_positions("stream.class_order", given, dataset.classes))
-    if classes is not None and classes > len(order):
-        raise UserError(f"stream.classes={classes}, but there are only {len(order)} classes. Lower it.")
-    if classes is None and len(order) < count:
-        raise UserError(
-            f"stream.class_order names {len(order)} of the {count} classes. List them all, or add "
-            f"stream.classes={len(order)} to leave the others out."
-        )
-    return order[:classes]
-
-
 def _everything(
     stream: PermutedStream | RotatedStream, dataset: Dataset, pixels: int
 ) -> tuple[Tensor, Tensor, list[int]]:
@@ -376,23 +351,5 @@ def _everything(
     return torch.arange(train), torch.arange(test), list(range(count))
 
 
-def rows_by_value(values: Tensor, count: int) -> Sequence[Tensor]:
-    """The rows of each class or group, in rising order. One sort serves any number of them."""
-    return values.argsort(stable=True).split(values.bincount(minlength=count).tolist())
-
-
 def _merged(rows_by_value: Sequence[Tensor], wanted: Sequence[int]) -> Tensor:
     return torch.cat([rows_by_value[value] for value in wanted]).sort().values
-
-
-def _positions(key: str, order: Sequence[Label], labels: list[Label]) -> list[int]:
-    """Labels are matched as text, since a command line cannot tell the class 7 from the class "7"."""
-    position = {str(label): index for index, label in enumerate(labels)}
-    names = [str(label) for label in order]
-    for name, times in Counter(names).items():
-        if name not in position:
-            known = ", ".join(list(position)[:30]) + (", ..." if len(position) > 30 else "")
-            raise UserError(f"{key} names {name}, which is not in the data. Allowed: {known}.")
-        if times > 1:
-            raise UserError(f"{key} names {name} twice. Name each once.")
-    return [position[name] for name in names]

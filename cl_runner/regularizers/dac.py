@@ -1,7 +1,7 @@
 """Data-agnostic consolidation (Carta et al. 2023): learn an expert, then merge it with the old model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from cl_runner.contract.component import workings
 from cl_runner.data.examples import Batch
 from cl_runner.data.stream import Experience
-from cl_runner.models.access import frozen_copy, measuring, trainable
+from cl_runner.models.access import batch_norms, frozen_copy, measuring, trainable
+from cl_runner.models.batch_statistics import by_each_batch, measure_statistics
 from cl_runner.models.head import head_of
 from cl_runner.models.routing import Routed, forward
 from cl_runner.numerics.losses import DistillationLoss, distillation, warn_of_idle_temperature
@@ -25,6 +26,7 @@ from cl_runner.support.errors import UserError
 from cl_runner.support.idle import warn_of_idle
 
 TEMPERATURE = 8.0  # Asano and Saeed 2023
+STATISTICS_BATCHES = 64
 
 
 class DAC(Regularizer):
@@ -57,6 +59,10 @@ class DAC(Regularizer):
         image: Under `inputs=image`, a file or a photograph's name. None is `china`.
         inversion_images: Under `inputs=inversion`, how many images are made.
         inversion_steps: Under `inputs=inversion`, the steps for which each is optimised.
+        samples: Under `inputs=current`, distil on only so many of the experience's examples. None is all.
+        statistics: What BatchNorm normalises by. `running` (or None): each network's running statistics, which stay as
+            they are. `batch`: each batch's own, which suits inputs unlike the data; the student then measures its
+            running statistics on the experience's inputs.
     """
 
     needs = "labels"
@@ -81,13 +87,15 @@ class DAC(Regularizer):
         image: Path | None = None,
         inversion_images: Count = 512,
         inversion_steps: Count = 100,
+        samples: Count | None = None,
+        statistics: Literal["running", "batch"] | None = None,
     ) -> None:
         super().__init__()
         self.steps, self.batch_size, self.lr, self.loss, self.temperature = steps, batch_size, lr, loss, temperature
         self.cross_entropy, self.latent, self.view, self.expert_start = cross_entropy, latent, view, expert_start
         warn_of_idle_temperature("dac", loss, temperature != TEMPERATURE)
-        self.changes = dict(student or {})
-        self.inputs = DistillationInputs("dac", inputs, dataset, image, inversion_images, inversion_steps)
+        self.changes, self.statistics = dict(student or {}), statistics
+        self.inputs = DistillationInputs("dac", inputs, dataset, image, inversion_images, inversion_steps, samples)
 
     @property
     def needs_inputs(self) -> bool:
@@ -105,6 +113,8 @@ class DAC(Regularizer):
         if not learner.augment.is_on and self.view != "function_matching":
             warn_of_idle(DAC, "method.dac.", "nothing is augmented", view=self.view)
         self.student = learner.fresh_network(**self.changes)
+        if self.statistics == "batch" and not (batch_norms(self.student) and self.batch_size > 1):
+            raise UserError("method.dac.statistics=batch needs a student with BatchNorm, and batches of 2 or more.")
         learner.deploy(self.student, self.changes)
         self.old = frozen_copy(self.student)
         teachers = (self.network, self.old) if self.latent else ()
@@ -137,6 +147,9 @@ class DAC(Regularizer):
                 self._step(index, self.done)
                 self.done += 1
                 yield
+            if self.statistics == "batch":
+                learner.reseed(index, "statistics")
+                self._measure_statistics(experience)
         self.done, self.known = None, index + 1
 
     def _begin(self, index: int) -> None:
@@ -152,13 +165,25 @@ class DAC(Regularizer):
             nn.init.eye_(weight)
         self.done = 0
 
+    def _measure_statistics(self, experience: Experience) -> None:
+        order = experience.train.draw(STATISTICS_BATCHES * self.batch_size, self.generator)
+        parts = order.tensor_split(max(1, len(order) // self.batch_size))  # no short batch, as all count alike
+        with workings(self).hardware.full_precision():
+            measure_statistics(self.student, (workings(self).place(experience.train.batch(part)) for part in parts))
+
+    def _normalising(self, network: nn.Module) -> AbstractContextManager[None]:
+        return by_each_batch(network) if self.statistics == "batch" else measuring(network)
+
     def _step(self, index: int, step: int) -> None:
         batch = self.inputs.draw(self.batch_size, teacher_knows=index + 1)
         for_student, for_teachers = views(batch, self.view, workings(self).augment, self.generator)
         self.inputs.show(for_student.x)
         # A student that has statistics for BatchNorm keeps them: other inputs would spoil them.
         learns_statistics = not self.known and self.inputs.has_labels
-        with workings(self).hardware.autocast(), nullcontext() if learns_statistics else measuring(self.student):
+        with (
+            workings(self).hardware.autocast(),
+            nullcontext() if learns_statistics else self._normalising(self.student),
+        ):
             loss = self._loss(index, for_student, for_teachers)
         workings(self).log_loss("loss/dac", loss)
         self.optimizer.param_groups[0]["lr"] = self.lr * scheduled("cosine", step, self.steps, warmup=0.05)
@@ -176,7 +201,7 @@ class DAC(Regularizer):
             lessons.append((self.old, outputs.old_heads(self.known)))
         terms = []
         for number, (teacher, heads) in enumerate(lessons):
-            with torch.no_grad(), measuring(teacher):
+            with torch.no_grad(), self._normalising(teacher):
                 their_features, theirs = self._run(teacher, for_teachers)
             terms += [distillation(logits[:, u], theirs[:, u], self.loss, self.temperature, True) for u in heads]
             if self.latent:

@@ -18,6 +18,7 @@ from cl_runner.data.sheet import sheet
 from cl_runner.models.access import batch_norms
 from cl_runner.regularizers.inversion import invert
 from cl_runner.support.errors import UserError
+from cl_runner.support.randomness import random_stream
 
 Source = Literal["current", "past", "dataset", "image", "noise", "inversion"]
 Teachers = Sequence[tuple[nn.Module, range]]  # each with the experiences that it knows
@@ -33,18 +34,25 @@ class DistillationInputs:
     transient = ("supply",)
 
     def __init__(
-        self, method: str, source: Source, dataset: Path | None, image: Path | None, images: int, steps: int
+        self,
+        method: str,
+        source: Source,
+        dataset: Path | None,
+        image: Path | None,
+        images: int,
+        steps: int,
+        samples: int | None = None,
     ) -> None:
         self.source, self.dataset, self.image = source, str(dataset) if dataset else None, str(image) if image else None
-        self.inversion_images, self.inversion_steps = images, steps
+        self.inversion_images, self.inversion_steps, self.samples = images, steps, samples
         self.inverted: Batch | None = None
         self.stock: list[Tensor] = []
         self.has_sheet = False
         self.past: list[Examples] = []  # the old data that is read, which counts as stored
         key = f"method.{method}"
-        for name, value in {"dataset": self.dataset, "image": self.image}.items():
-            if value is not None and source != name:
-                raise UserError(f"{key}.{name} plays no part with {key}.inputs={source}. Add {key}.inputs={name}.")
+        for name, own in {"dataset": "dataset", "image": "image", "samples": "current"}.items():
+            if getattr(self, name) is not None and source != own:
+                raise UserError(f"{key}.{name} plays no part with {key}.inputs={source}. Add {key}.inputs={own}.")
         for name, is_set in {"images": images != INVERSION_IMAGES, "steps": steps != INVERSION_STEPS}.items():
             if is_set and source != "inversion" and (images, steps) not in PRESET_INVERSIONS:
                 warnings.warn(f"{key}.inversion_{name} plays no part, since {key}.inputs={source}.", stacklevel=2)
@@ -94,7 +102,12 @@ class _Current:
         """Called before each round of distillation."""
 
     def draw(self, count: int, teacher_knows: int) -> Batch:
-        return self.learner.stream.experiences[self.learner.experience_index].train.sample(count, self.generator)
+        index = self.learner.experience_index
+        examples = self.learner.stream.experiences[index].train
+        if self.state.samples is not None:
+            same_each_step = random_stream(self.learner.seed, "distillation sample", index)
+            examples = examples.subset(examples.draw(self.state.samples, same_each_step))
+        return examples.sample(count, self.generator)
 
     def unlabelled(self, x: Tensor) -> Batch:
         return Batch(x, torch.full((len(x),), -1), torch.full((len(x),), self.learner.experience_index))

@@ -69,11 +69,11 @@ def repeats_needed(diff: float, deviation: float, tests: int = 1) -> int | None:
 
 
 def _against(sample: Sample, reference: Sample | None) -> Statistics:
-    own = Statistics(len(sample), *_estimate(list(sample.values())))
+    own = Statistics(len(sample), *estimate(list(sample.values())))
     differences = [value - reference[key] for key, value in sample.items() if key in reference] if reference else []
     if not differences:
         return own
-    diff, deviation, low, high = _estimate(differences)
+    diff, deviation, low, high = estimate(differences)
     if deviation == 0:  # the t statistic is infinite, or 0 / 0
         p = 0.0 if diff else 1.0
     else:
@@ -81,7 +81,7 @@ def _against(sample: Sample, reference: Sample | None) -> Statistics:
     return replace(own, pairs=len(differences), diff=diff, diff_std=deviation, diff_low=low, diff_high=high, p=p)
 
 
-def _estimate(values: Sequence[float]) -> tuple[float, float, float, float]:
+def estimate(values: Sequence[float]) -> tuple[float, float, float, float]:
     """The mean, the sample deviation, and the bounds of Student's interval for the mean."""
     if len(values) < 2:
         return values[0], math.nan, math.nan, math.nan

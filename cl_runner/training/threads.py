@@ -1,7 +1,7 @@
-"""How many threads a fit uses."""
+"""How many threads a run and each of its fits use."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -12,20 +12,25 @@ SMALL_STEP = 2**21  # multiplications in a forward pass; the usual MLP on MNIST 
 
 
 @contextmanager
-def suitable_threads(learner: Learner, batch_size: int) -> Iterator[None]:
-    """Small steps take one thread. More only wait for each other, and on a busy machine many times longer.
-
-    The rule reads no clock, because sums depend on the number of threads.
-    """
+def using_threads(count: int | None) -> Iterator[None]:
+    """None leaves the number as it is."""
     usual = torch.get_num_threads()
-    if usual == 1 or not _is_small(learner, batch_size):
+    if count is None or count == usual:
         yield
         return
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
         torch.set_num_threads(usual)
+
+
+def suitable_threads(learner: Learner, batch_size: int) -> AbstractContextManager[None]:
+    """Small steps take one thread. More only wait for each other, and on a busy machine many times longer.
+
+    The rule reads no clock, because sums depend on the number of threads.
+    """
+    return using_threads(1 if torch.get_num_threads() > 1 and _is_small(learner, batch_size) else None)
 
 
 def _is_small(learner: Learner, batch_size: int) -> bool:

@@ -66,3 +66,14 @@ def test_a_smaller_student_learns_from_its_teacher():
     learner = train(*overrides, tiny=False)
     assert learner.deployed.head.in_features == 24
     assert final(learner, "acc") > 0.8
+
+
+def test_samples_keeps_a_consolidation_to_the_same_few_examples():
+    learner, _ = ready(*DAC, "method.dac={samples:9,batch_size:4,steps:30}")
+    seen = inputs_to(learner.deployed)
+    consolidate(learner)
+    shown = torch.cat(seen)
+    assert (len(shown), len(shown.unique(dim=0))) == (120, 9)
+    assert are_among(shown, batch_of(learner, 2, 30).x).all()
+    with pytest.raises(ValueError, match=r"samples plays no part with .*inputs=noise"):
+        build(*DAC, "method.dac={samples:9,inputs:noise}")

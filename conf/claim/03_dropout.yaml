@@ -1,0 +1,27 @@
+# After Goodfellow et al. 2013: two permutations, each learned until its training loss is low, and their dropout rates.
+# The trade between old and new is the mean accuracy on the two.
+description: Given a wider network, dropout gives a better trade between the old task and the new.
+duration: 4 minutes
+anchors:
+  dropout: &dropout {model.input_dropout: 0.2, model.dropout: 0.5}
+overrides:
+  dataset: mnist
+  stream: permuted
+  stream.experiences: 2
+  stream.samples: 3000
+  regime: {lr: "tag(log, interval(0.03, 0.6))", epochs: 25, batch_size: 64}
+  evaluation.matrix: last
+  tune.trials: 4
+grid: {seed: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]}
+rows:
+  - {name: wide, overrides: {model.hidden: [400, 400]}}
+  - {name: wide dropout, overrides: {<<: *dropout, model.hidden: [400, 400]}}
+  - {name: narrow, overrides: {model.hidden: [20, 20]}}
+  - {name: narrow dropout, overrides: {<<: *dropout, model.hidden: [20, 20]}}
+claim:
+  learned: 0.7
+  premises:
+    - {says: the wide arm forgets, measure: bwt, of: [wide], below: -0.005}
+  tests:
+    - {says: dropout helps the wide network, measure: acc, of: [wide dropout], minus: [wide], above: 0}
+    - {says: it helps that more than the narrow one, measure: acc, of: [wide dropout, narrow], minus: [wide, narrow dropout], above: 0}

@@ -1,0 +1,20 @@
+# The similar digits are 3, 5 and 8; 4 and 9; 7 and 9. The ReLU arm is in no test, and shows what is particular to LWTA.
+description: Under LWTA, training separates the classes' subnetworks, and those of similar digits stay alike.
+duration: 1 minute
+overrides:
+  dataset: mnist
+  stream.experiences: 1
+  stream.samples: 30000
+  regime.batch_size: 32
+  probe: sparsity
+  probe.sparsity.samples: 2000
+  tune.trials: 4
+grid: {seed: [100, 101, 102, 103, 104]}
+rows:
+  - {name: LWTA, overrides: {model.activation: lwta}}
+  - {name: ReLU}
+claim:
+  learned: 0.9
+  tests:
+    - {says: training separates the subnetworks, measure: similarity_change, of: [LWTA], below: 0}
+    - {says: similar digits stay more alike, measure: likeness, of: [LWTA], above: 0}

@@ -1,0 +1,28 @@
+# After Lopez-Paz and Ranzato 2017: ten permutations, at their rate for GEM. Plasticity is compared where the constraints
+# bind, under the exact projection and on tasks that conflict: Split MNIST, with the same two outputs for every task.
+description: GEM removes interference and can give positive backward transfer, at a cost in plasticity.
+duration: 2 minutes
+anchors:
+  permuted: &permuted {stream: permuted, stream.experiences: 10}
+overrides:
+  dataset: mnist
+  stream.scenario: domain
+  stream.samples: 1000
+  stream.test_samples: 2000
+  regime.lr: 0.1
+  evaluation.matrix: seen
+  tune: {trials: 4, validation: 0.03}
+grid: {seed: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]}
+rows:
+  - {name: plain, overrides: {<<: *permuted}}
+  - {name: GEM, overrides: {<<: *permuted, regularizer: gem, method.gem.margin: "choice(0.1, 0.5, 1.0)"}}
+  - {name: plain split}
+  - {name: GEM split, overrides: {regularizer: gem, method.gem.margin: 0}}
+claim:
+  learned: 0.7
+  premises:
+    - {says: the plain arm forgets, measure: forgetting, of: [plain], above: 0.03}
+  tests:
+    - {says: GEM forgets less, measure: forgetting, of: [GEM], minus: [plain], below: 0}
+    - {says: its backward transfer is positive, measure: bwt, of: [GEM], above: 0}
+    - {says: it learns less of a new task, measure: learning_acc, of: [GEM split], minus: [plain split], below: 0}
