@@ -97,6 +97,7 @@ VALUES = {
     "model.bias": [False],
     "method.dac.student": [{"hidden": [5]}],
     "method.dac.samples": [5],
+    "method.dac.statistics": ["batch"],  # null is `running`
     "method.lwf.units": ["seen", "new"],  # null is the stream's `all`
     "evaluation.matrix": ["seen", "last"],  # null is `full`
     "evaluation.test": [False],
@@ -148,6 +149,7 @@ NEEDS = {
     "augment.jitter_probability": ["augment.jitter=0.3"],
     "stream.outputs": ["stream.scenario=class"],
     "method.dac.temperature": ["method.dac.loss=kl"],
+    "method.dac.statistics": BATCHNORM,
     "method.dac.view": ["augment.crop=1"],
     **{f"method.{name}.dataset": [f"method.{name}={{inputs:dataset,dataset:other.npz}}"] for name in ("lwf", "dac")},
     **{f"method.{name}.image": [f"method.{name}={{inputs:image,image:images/1/1.png}}"] for name in ("lwf", "dac")},

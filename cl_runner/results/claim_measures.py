@@ -19,7 +19,8 @@ class Measure(NamedTuple):
 
 
 def _first_experience(run: Run) -> float:
-    return read_columns(run.file("R.csv"))["exp_1"][-1]
+    scores = read_columns(run.file("R.csv"))["exp_1"]
+    return scores[-1] - scores[1]
 
 
 def _curvature(run: Run) -> float:
@@ -46,7 +47,7 @@ def _likeness(run: Run) -> float:
 
 
 OWN_MEASURES = {
-    "first_acc": Measure("final accuracy on the first experience", _first_experience, is_share=True),
+    "first_bwt": Measure("backward transfer to the first experience", _first_experience, is_share=True),
     "curvature": Measure("largest Hessian eigenvalue", _curvature),
     "interference": Measure("absolute cosine between gradients", _interference),
     "similarity_change": Measure("change in the subnetworks' similarity", _similarity_change),

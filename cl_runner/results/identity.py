@@ -132,4 +132,5 @@ def _implied(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     if "regime.first.epochs" not in values:
         yield "regime.first.steps", values.get("regime.steps")
     yield "method.gem.epsilon", 0.001 if values.get("method.gem.margin") else 0
+    yield "method.dac.statistics", "running"
     yield "method.lwf.units", values.get("stream.outputs")

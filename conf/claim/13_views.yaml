@@ -9,8 +9,8 @@ overrides:
   augment: crop_flip_jitter
   augment.crop: 8
   regime: {lr: 0.003, epochs: 12, drop_last: true}
-  method.dac: {samples: 200, batch_size: 32, steps: 2000, student: {width: 16}, temperature: 2.0, lr: 0.01}
-  tune.trials: 0
+  method.dac: {samples: 200, batch_size: 32, steps: 2000, student: {width: 16}, temperature: 2.0, lr: "choice(0.003, 0.01)"}
+  tune: {trials: 2, validation: 0.2}
 grid: {seed: [100, 101, 102]}
 rows:
   - {name: consistent, overrides: {method.dac.view: consistent}}

@@ -12,7 +12,7 @@ overrides:
   regime.lr: 0.1
   evaluation.matrix: seen
   tune: {trials: 4, validation: 0.03}
-grid: {seed: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109]}
+grid: {seed: [100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111]}
 rows:
   - {name: plain, overrides: {<<: *permuted}}
   - {name: GEM, overrides: {<<: *permuted, regularizer: gem, method.gem.margin: "choice(0.1, 0.5, 1.0)"}}

@@ -11,6 +11,9 @@ from helpers import batch_of, build, final, train
 from torch import optim
 from torch.testing import assert_close
 
+from cl_runner.models.access import batch_norms
+from cl_runner.regime.plan import scheduled
+
 DAC = ("regularizer=dac", "stream.scenario=task", *EXACT)
 
 
@@ -77,3 +80,34 @@ def test_samples_keeps_a_consolidation_to_the_same_few_examples():
     assert are_among(shown, batch_of(learner, 2, 30).x).all()
     with pytest.raises(ValueError, match=r"samples plays no part with .*inputs=noise"):
         build(*DAC, "method.dac={samples:9,inputs:noise}")
+
+
+def test_under_batch_statistics_all_normalise_by_the_batch_and_the_student_then_measures_its_own():
+    settings = "method.dac={statistics:batch,inputs:noise,steps:3,lr:0.01,batch_size:15}"
+    learner, dac = ready(*DAC, settings, "model.batch_norm=hidden")
+    nudge(learner)
+    expert, old, student = (copy.deepcopy(each).train() for each in (learner.network, *[learner.deployed] * 2))
+    untouched, seen = copy.deepcopy(learner.network.state_dict()), inputs_to(learner.deployed)
+    consolidate(learner)
+    optimizer = optim.Adam(student.parameters())
+    for step, x in enumerate(seen[:3]):
+        pairs = zip((old, old, expert), HEADS, strict=True)
+        total = sum(F.mse_loss(student(x)[:, head], teacher(x)[:, head].detach()) for teacher, head in pairs)
+        optimizer.param_groups[0]["lr"] = 0.01 * scheduled("cosine", step, 3, warmup=0.05)
+        optimizer.zero_grad()
+        total.backward()
+        optimizer.step()
+    (norm,), (expected,) = batch_norms(learner.deployed), batch_norms(student)
+    assert_close((norm.weight, learner.deployed.head.weight), (expected.weight, student.head.weight))
+    assert_close(learner.network.state_dict(), untouched)
+    assert len(seen) == 5 and len(torch.cat(seen[3:]).unique(dim=0)) == 30
+    assert are_among(torch.cat(seen[3:]), batch_of(learner, 2, 30).x).all()
+    before_norm = torch.stack([learner.deployed[: list(learner.deployed).index(norm)](x) for x in seen[3:]])
+    assert_close((norm.running_mean, norm.running_var), (before_norm.mean((0, 1)), before_norm.var(1).mean(0)))
+    assert norm.momentum == 0.1 and not any(layer.training for layer in dac.old.modules())
+
+
+@pytest.mark.parametrize("settings", [[], ["model.batch_norm=hidden", "method.dac.batch_size=1"]])
+def test_batch_statistics_need_batchnorm_and_a_batch(settings):
+    with pytest.raises(ValueError, match="statistics=batch needs"):
+        build(*DAC, "method.dac.statistics=batch", *settings)

@@ -109,7 +109,7 @@ SUBNETWORKS = "after,class_a,class_b,similarity\n0,4,9,0\n0,1,4,1\n1,4,4,1\n1,4,
 @pytest.mark.parametrize(
     ("measure", "file", "text", "expected"),
     [
-        ("first_acc", "R.csv", "after,exp_1,exp_2\n0,.1,.2\n1,.9,\n2,.6,.8\n", 0.6),
+        ("first_bwt", "R.csv", "after,exp_1,exp_2\n0,.1,.2\n1,.9,\n2,.6,.8\n", -0.3),
         ("curvature", "probe_hessian.csv", "eigenvalue_1,eigenvalue_2,bound\n4,1,9\n2,1,\n", 3),
         ("interference", "probe_interference.csv", "step,cosine\n1,-.3\n2,.1\n", 0.2),
         ("similarity_change", "probe_sparsity.csv", "after,similarity\n0,.8\n1,.1\n2,.5\n", -0.3),

@@ -24,6 +24,7 @@ ROWS = {name: using(name) for name in METHODS} | {
     "cassle": [*using("cassle"), "objective=byol", "augment.crop=0"],
     "own": ["regularizer=[hoarder,gem]"],
     "patches": ["regularizer=[dac,lwf]", "method.dac.inputs=image", "method.lwf.inputs=image"],
+    "statistics": ["regularizer=dac", "method.dac={statistics:batch,samples:9}", "model.batch_norm=hidden"],
     "frozen": ["regularizer=freezer"],
     "probes": ["probe=[hessian,interference,sparsity]", "probe.hessian.eigenvalues=1", "evaluation.every=5"],
     "regime": ["regime=adaptive", "regime.patience=1", "stream.validation=0.1", "stream.blend=0.5", "regime.epochs=3"],

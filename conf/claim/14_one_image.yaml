@@ -1,0 +1,30 @@
+# DAC on three tasks of ten CIFAR-100 classes, which each seed draws anew. As in the lecture's table, one recipe serves
+# all inputs. There, photographs are up to 5 points behind the data and the telescope image 19, so "nearly as well" is
+# within 10. Chance is 10%.
+description: One photograph distils nearly as well as the data, a telescope image less well, and noise not at all.
+duration: 15 minutes
+overrides:
+  dataset: cifar100
+  experiment: dac_small
+  stream.class_order: random
+  regime.drop_last: true
+  method.dac.steps: 500
+  evaluation.matrix: last
+  tune.trials: 0
+grid: {seed: [100, 101, 102, 103]}
+rows:
+  - {name: fine-tuning, overrides: {regularizer: none}}
+  - {name: data}
+  - {name: photograph, overrides: {method.dac.inputs: image}}
+  - {name: telescope, overrides: {method.dac.inputs: image, method.dac.image: hubble}}
+  - {name: noise, overrides: {method.dac.inputs: noise}}
+claim:
+  learned: 0.4
+  unlearned: [telescope, noise]
+  premises:
+    - {says: fine-tuning forgets, measure: bwt, of: [fine-tuning], below: -0.03}
+  tests:
+    - {says: the photograph is near the data, measure: acc, of: [photograph], minus: [data], above: -0.1}
+    - {says: the telescope image is behind it, measure: acc, of: [telescope], minus: [photograph], below: 0}
+    - {says: and ahead of noise, measure: acc, of: [telescope], minus: [noise], above: 0}
+    - {says: noise leaves the model near chance, measure: acc, of: [noise], below: 0.15}

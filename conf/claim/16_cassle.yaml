@@ -1,0 +1,22 @@
+# SimCLR on ten CIFAR-100 classes, and then twice on only two. The later fits have a high rate and weight decay: without
+# them, so short a run forgets nothing. The score is that of a kNN classifier on the encoder's features.
+description: CaSSLe keeps earlier representations better than fine-tuning does.
+duration: 10 minutes
+overrides:
+  dataset: cifar100
+  experiment: cassle_small
+  stream: {experiences: [10, 2, 2], classes: 14, scenario: task}
+  regime: {lr: 0.02, weight_decay: 0.001, epochs: 20, batch_size: 64, drop_last: true}
+  regime.first: {lr: 0.003, weight_decay: 0, epochs: 10}
+  evaluation.matrix: last
+  tune: {trials: 2, validation: 0.2}
+grid: {seed: [100, 101, 102, 103, 104]}
+rows:
+  - {name: plain, overrides: {regularizer: none}}
+  - {name: CaSSLe, overrides: {method.cassle.weight: "choice(1.0, 3.0)"}}
+claim:
+  learned: 0.5
+  premises:
+    - {says: the plain arm forgets, measure: first_bwt, of: [plain], below: -0.02}
+  tests:
+    - {says: CaSSLe loses less of the first classes, measure: first_bwt, of: [CaSSLe], minus: [plain], above: 0}
