@@ -15,6 +15,7 @@ import torch
 
 from cl_runner.cli import composing
 from cl_runner.cli.building import build_setup, load_dataset
+from cl_runner.cli.overrides import parse as parse_override
 from cl_runner.data.examples import Batch
 from cl_runner.numerics.vectors import read_weights
 from cl_runner.support.paths import CONF, choices_in
@@ -28,7 +29,7 @@ QUICK_METHODS += ["method.lamaml.inner_batch_size=5", "method.ewc.samples=8", "m
 QUICK_METHODS += ["method.ranpac.width=40", "method.gdumb.passes=1"]
 
 needs_mnist = pytest.mark.skipif(not os.environ.get("CL_RUNNER_DATA"), reason="CL_RUNNER_DATA is not set")
-parse = functools.cache(composing.parse)
+parse = functools.cache(parse_override)
 composer = functools.cache(composing.Composer)
 
 

@@ -61,7 +61,7 @@ def test_the_long_examples_name_real_choices_and_settings():
     assert long
     for program, *arguments in long:
         if program == "cl-reproduce" and arguments:
-            assert (CONF / "table" / f"{arguments[0]}.yaml").exists()
+            assert arguments[0] == reproduce.LECTURE or (CONF / "table" / f"{arguments[0]}.yaml").exists()
         elif program in ("cl-runner", "scripts/run") and "--config-path" not in arguments:
             studies = [line.removeprefix("study=") for line in arguments if line.startswith("study=")]
             assert all((CONF / "study" / f"{name}.yaml").exists() for name in studies)

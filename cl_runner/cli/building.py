@@ -81,3 +81,11 @@ def _dataset(node: str, data_dir: str | None, regression: bool) -> "Dataset":
     if not isinstance(dataset, Dataset):
         raise UserError("dataset._target_ must return cl_runner.arrays(...). For a PyTorch dataset, use dataset=torch.")
     return dataset
+
+
+def holds_copy_of(name: str, config: Mapping[str, Any]) -> bool:
+    """Whether the config's data is just that built-in dataset's, from the user's own files."""
+    from cl_runner.data.sources.recognition import is_copy_of
+
+    dataset = load_dataset(config)
+    return is_copy_of(name, dataset) and not dataset.standardize

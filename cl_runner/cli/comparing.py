@@ -73,7 +73,7 @@ def run_comparison(plan: Plan) -> tuple[int, Comparison | None]:
         )
         searches = plan_searches(tuning, layout, options.tune)
         trials = list({job.path: job for search in searches for own in search.jobs for job in own}.values())
-        _check_before_training(final, layout, trials, options)
+        _check_before_training(final, layout, searches, options)
         if request.dry_run:
             print(_listing(tuning, final, searches, layout))
             return 0, None
@@ -95,9 +95,11 @@ def _warn_of_idle_keys(composer: Composer, layout: Layout, options: Options) -> 
                 warnings.warn(f"{key} plays no part, since tune.trials=0.", stacklevel=2)
 
 
-def _check_before_training(final: Sweep, layout: Layout, trials: Sequence[Job], options: Options) -> None:
+def _check_before_training(final: Sweep, layout: Layout, searches: Sequence[Search], options: Options) -> None:
     """A mistake in a space, in the final runs or in a metric's name must not wait for the end of tuning."""
-    new = [job for job in trials if job.status() is None]
+    untuned = [_plan_final(final, search.cell, search.cell.overrides, layout) for search in searches if not search.jobs]
+    groups = [*untuned, *(own for search in searches for own in search.jobs)]
+    new = [job for own in groups for job in own if job.status() is None]
     if not new and final.out.exists():
         return  # a finished comparison needs no torch
     for job in new:
@@ -197,7 +199,8 @@ def _protocol(tune: Tune, cells: Sequence[Cell]) -> str:
     leading = min(tuned, key=lambda cell: cell.row.is_apart)
     metric = metric_words(tuned[leading].metric, leading.score).removesuffix(" (%)")
     seeds = f"seed{'s' * (len(tune.seeds) > 1)} {listed(map(str, tune.seeds))}"
-    text = f"Each cell's settings are the best of {tune.trials} quasi-random trials by {metric}, "
+    trials = f"{tune.trials} quasi-random trial{'s' * (tune.trials > 1)}"
+    text = f"Each cell's settings are the best of {trials} by {metric}, "
     text += f"on a held-out {100 * tune.validation:g}% of the training data, with {seeds}"
     text += f", on the first {tune.experiences} experiences" if tune.experiences else ""
     changes = [setting_words(o.key_or_group, None if o.is_delete() else o.value()) for o in tune.overrides]

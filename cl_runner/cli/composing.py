@@ -41,13 +41,13 @@ from cl_runner.cli.config_files import (
 )
 from cl_runner.cli.config_tree import add_missing_keys, has_key, set_value, settle_methods
 from cl_runner.cli.key_checks import KeyChecks, check_order, check_shape
-from cl_runner.cli.overrides import GROUPS, LISTS, literal, parse
+from cl_runner.cli.overrides import GROUPS, LISTS, literal
 from cl_runner.cli.yaml_files import yaml_files
 from cl_runner.support.checks import suggestion
 from cl_runner.support.errors import UserError
 from cl_runner.support.paths import CONF
 
-__all__ = ["OUT", "Composer", "Config", "parse"]
+__all__ = ["OUT", "Composer", "Config"]
 
 OUT = "<out>"  # stands for the run's folder, whose name depends on the resolved settings
 EXTRAS = {"submitit_local": "slurm", "submitit_slurm": "slurm", "optuna": "tune"}

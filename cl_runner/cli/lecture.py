@@ -1,35 +1,35 @@
 """cl-reproduce lecture: each of the lecture's claims as a comparison of its own, and a verdict on it."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from cl_runner.cli.building import load_dataset
+from cl_runner.cli.claim_protocol import changes, fingerprint, plan_claim, refuse_other_arms, stated_plan
 from cl_runner.cli.compare_options import readable
-from cl_runner.cli.comparing import Plan, plan_comparison, run_comparison
+from cl_runner.cli.comparing import Plan, run_comparison
 from cl_runner.cli.composing import Composer
-from cl_runner.cli.overrides import literal, parse
+from cl_runner.cli.overrides import as_text, literal, parse
 from cl_runner.cli.study import take, take_dry_run
 from cl_runner.cli.sweep import open_sweep
 from cl_runner.cli.whole_sweep import sweep_out
 from cl_runner.cli.yaml_files import read_yaml
-from cl_runner.data.sources.names import BUILT_IN
 from cl_runner.results.claims import Claim, Expectation, Judgement, judge, not_run
 from cl_runner.results.claims_report import in_words, write_claims
 from cl_runner.results.comparison import Comparison
 from cl_runner.results.folder import write_atomically, writing_to
 from cl_runner.results.formats import aligned
 from cl_runner.results.loading import read_run
-from cl_runner.results.settings import NOT_SETTINGS, settings_hash
 from cl_runner.support.checks import suggestion
-from cl_runner.support.errors import Interrupted, UnusableRun, UserError
+from cl_runner.support.errors import Interrupted, UserError
 from cl_runner.support.paths import CONF
 
 FOLDER = CONF / "claim"
-RECORD = "claim.json"  # in a claim's folder: the runs that its last command chose
+RECORD = "claim.json"  # in a claim's folder: the runs that its last finished command chose
 
 
 def read_claims() -> dict[Path, Claim]:
@@ -37,29 +37,39 @@ def read_claims() -> dict[Path, Claim]:
     for path in sorted(FOLDER.glob("*.yaml")):
         study, (number, name) = read_yaml(path), path.stem.split("_", 1)
         lists = {key: [Expectation(**each) for each in study["claim"].get(key, [])] for key in ("tests", "premises")}
-        claims[path] = Claim(int(number), name, study["description"], study["duration"], **study["claim"] | lists)
+        about = (study["description"], study["overrides"]["dataset"], study["duration"])
+        claims[path] = Claim(int(number), name, *about, **study["claim"] | lists)
     return claims
 
 
 def listing(claims: Sequence[Claim]) -> str:
-    rows = [[str(claim.number), claim.name, claim.duration, claim.statement] for claim in claims]
-    return aligned(["claim", "name", "takes about", "the lecture says"], rows)
+    rows = [[str(claim.number), claim.name, claim.dataset, claim.duration, claim.statement] for claim in claims]
+    return aligned(["claim", "name", "data", "takes about", "the lecture says"], rows)
 
 
 def reproduce_lecture(lines: Sequence[str]) -> int:
+    for line in lines:
+        if re.fullmatch(r"(claims?=.*|[\w,]+)", line):
+            raise UserError(f"To choose claims, write rows={line.rpartition('=')[2]}.")
     composer, claims, overrides = Composer(), read_claims(), [parse(readable(line)) for line in lines]
     chosen, dry_run = _take_chosen(claims, overrides), take_dry_run(overrides)
-    _refuse_other_tables(overrides)
+    for path in chosen:
+        refuse_other_arms(path, overrides)
     folder = [override for override in overrides if override.key_or_group == "out" or override.is_hydra_override()]
     with open_sweep(composer, composer.hydra_config(folder), sweep_out(composer, [folder]), dry_run) as whole:
         if any(path.parent == whole.out for path in whole.folders.records):
             raise UserError(f"{whole.out} holds another sweep. Give the claims another out=.")
-        plans = {path: _plan(composer, path, overrides, whole.out / path.stem, dry_run) for path in chosen}
+        folders = {path: whole.out / path.stem for path in claims}
+        given = [*(str(o.input_line) for o in overrides if o.key_or_group != "out"), f"dry_run={literal(dry_run)}"]
+        plans = {path: plan_claim(composer, path, [*given, f"out={as_text(str(folders[path]))}"]) for path in chosen}
+        stated = {path: stated_plan(composer, path) for path in claims if path in chosen or folders[path].exists()}
+        protocols = {path: fingerprint(plan) for path, plan in stated.items()}
         status, errors = 0, {}
         for path, plan in plans.items():
             print(f"\nClaim {claims[path].number}: {claims[path].statement}\n", flush=True)
             try:
-                status |= _run(path, plan, overrides, whole.out / path.stem)
+                notes = [] if dry_run else changes(stated[path], plan, overrides)
+                status |= _run(plan, folders[path], {"protocol": protocols[path], "notes": notes})
             except UserError as error:  # such as a dataset that only some claims need
                 print(f"Error: {error}", file=sys.stderr)
                 status, errors[path] = 1, str(error)
@@ -67,11 +77,11 @@ def reproduce_lecture(lines: Sequence[str]) -> int:
             print(f"\n{listing([claims[path] for path in chosen or claims])}")
             return status
         judgements = [
-            not_run(claim, errors[path]) if path in errors else _judged(path, claim, whole.out / path.stem)
+            not_run(claim, errors[path]) if path in errors else _judged(claim, folders[path], protocols.get(path))
             for path, claim in claims.items()
         ]
         write_claims(judgements, whole.out)
-        print("", *map(in_words, judgements), f"The verdicts are in {whole.out / 'claims.csv'}", sep="\n\n")
+        print(f"\n{in_words(judgements)}\n\nThe verdicts are in {whole.out / 'claims.csv'} and claims.md")
         return status
 
 
@@ -87,41 +97,15 @@ def _take_chosen(claims: dict[Path, Claim], overrides: list[Override]) -> list[P
     return sorted({known[word] for word in words})
 
 
-def _refuse_other_tables(overrides: Sequence[Override]) -> None:
-    for override in overrides:
-        key, cure = override.key_or_group, f"Copy a file of {FOLDER}, and run it with cl-compare study=FILE."
-        if key in ("study", "regularizer", "baseline", "name", "pool"):
-            raise UserError(f"{override.input_line}: a claim has its own arms and repeats. {cure}")
-        if override.is_sweep_override() and key not in ("seed", "tune.seeds", "metrics"):
-            raise UserError(f"{override.input_line}: of a claim's settings, only seeds take several values. {cure}")
-
-
-def _plan(composer: Composer, path: Path, overrides: Sequence[Override], out: Path, dry_run: bool) -> Plan:
-    given = [str(override.input_line) for override in overrides if override.key_or_group != "out"]
-    own = [f"study={literal(str(path))}", f"out={literal(_as_text(out))}", f"dry_run={literal(dry_run)}"]
-    try:
-        return plan_comparison(composer, [*given, *own])
-    except UserError as error:
-        raise UserError(f"Claim {path.stem}: {error}") from error
-
-
-def _as_text(folder: Path) -> str:
-    return str(folder).replace("${", "\\${")
-
-
-def _run(path: Path, plan: Plan, overrides: Sequence[Override], out: Path) -> int:
-    if not plan.request.dry_run:
-        with writing_to(out):
-            (out / RECORD).unlink(missing_ok=True)
+def _run(plan: Plan, out: Path, record: dict[str, Any]) -> int:
     try:
         status, comparison = run_comparison(plan)
     except Interrupted as interruption:  # the command resumes from its own folder, not from this claim's
         interruption.__notes__ = [note for note in getattr(interruption, "__notes__", []) if str(out) not in note]
         raise
     if comparison:
-        record = {"protocol": _protocol(path), "notes": _changes(path, plan, overrides), "arms": _arms(comparison)}
         with writing_to(out):
-            write_atomically(out / RECORD, json.dumps(record, indent=1).encode())
+            write_atomically(out / RECORD, json.dumps(record | {"arms": _arms(comparison)}, indent=1).encode())
     elif status:
         raise UserError(f"Its runs failed. To see why: cl-report {out} --status")
     return status
@@ -136,34 +120,15 @@ def _arms(comparison: Comparison) -> dict[str, list[str | None]]:
     }
 
 
-def _protocol(path: Path) -> str:
-    study = read_yaml(path)
-    return settings_hash({key: study.get(key) for key in ("overrides", "grid", "rows")})
-
-
-def _changes(path: Path, plan: Plan, overrides: Sequence[Override]) -> list[str]:
-    """The user's own copy of the claim's images is no change."""
-    changes = [o for o in overrides if o.key_or_group not in (*NOT_SETTINGS, "reference", "metrics")]
-    changes = [override for override in changes if not override.is_hydra_override()]
-    config, stated = plan.layout.cells[0].config, read_yaml(path)["overrides"]["dataset"]
-    if config["dataset"].get("_name_") not in BUILT_IN:
-        from cl_runner.data.sources.recognition import is_copy_of
-
-        if is_copy_of(stated, dataset := load_dataset(config)) and not dataset.standardize:
-            changes = [override for override in changes if override.key_or_group.partition(".")[0] != "dataset"]
-    lines = " ".join(str(override.input_line) for override in changes)
-    return [f"the protocol was changed: {lines}"] if changes else []
-
-
-def _judged(path: Path, claim: Claim, out: Path) -> Judgement:
+def _judged(claim: Claim, out: Path, protocol: str | None) -> Judgement:
     """From the runs themselves, so that a stale or damaged one gives no verdict."""
     if not (out / RECORD).exists():
         return not_run(claim)
     try:
         record = json.loads((out / RECORD).read_bytes())
-        if record["protocol"] != _protocol(path):
+        if record["protocol"] != protocol:
             return not_run(claim, f"{out} is from an earlier protocol")
         arms = {arm: [name and read_run(out / "final" / name) for name in own] for arm, own in record["arms"].items()}
         return judge(claim, arms, record["notes"])
-    except (UnusableRun, OSError, ValueError, KeyError) as reason:
+    except (OSError, ValueError, KeyError) as reason:
         return not_run(claim, f"the runs in {out} give no verdict: {reason}")

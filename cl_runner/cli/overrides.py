@@ -84,3 +84,8 @@ def literal(value: Any) -> str:
     if isinstance(value, int | float):
         return str(value).lower()
     return "null" if value is None else QuotedString(str(value), Quote.single).with_quotes()
+
+
+def as_text(text: str) -> str:
+    """A literal in which ${...} is no interpolation."""
+    return literal(text.replace("${", "\\${"))

@@ -8,11 +8,12 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from cl_runner.cli.building import forget_dataset, load_dataset
-from cl_runner.cli.composing import Composer, parse
+from cl_runner.cli.building import forget_dataset, holds_copy_of, load_dataset
+from cl_runner.cli.composing import Composer
 from cl_runner.cli.console import run_command
 from cl_runner.cli.job import Job
 from cl_runner.cli.lecture import listing, read_claims, reproduce_lecture
+from cl_runner.cli.overrides import parse
 from cl_runner.cli.study import Row, count, expand, read_study, require_few_jobs, select, take, take_dry_run
 from cl_runner.cli.sweep import Sweep, open_sweep
 from cl_runner.cli.whole_sweep import sweep_out, warn_of_idle_settings
@@ -146,13 +147,10 @@ def _keeps_protocol(sweep: Sweep, row: Row, job: Job, runs: Sequence[Run], copie
         return False  # the anytime metrics depend on it
     if ours["dataset"] in BUILT_IN or _without_source(theirs) != _without_source(ours):
         return theirs == ours
-
-    from cl_runner.data.sources.recognition import is_copy_of
-
     dataset = load_dataset(job.config)
     pair = (theirs["dataset"], dataset.fingerprint)
     if pair not in copies:
-        copies[pair] = is_copy_of(theirs["dataset"], dataset) and not dataset.standardize
+        copies[pair] = holds_copy_of(theirs["dataset"], job.config)
     return copies[pair] and all(run.identity.data == dataset.fingerprint for run in runs)
 
 

@@ -13,9 +13,8 @@ from hydra.core.override_parser.types import Override, RangeSweep
 
 from cl_runner.cli.composing import Composer
 from cl_runner.cli.config_files import Key, dotted, file_in, is_section
-from cl_runner.cli.overrides import literal, parse
+from cl_runner.cli.overrides import as_text, literal, parse
 from cl_runner.cli.yaml_files import load_yaml, settled
-from cl_runner.cli.yaml_files import read_yaml as read_yaml
 from cl_runner.support.checks import check, suggestion
 from cl_runner.support.errors import UserError
 
@@ -153,7 +152,7 @@ def _flat(mapping: Mapping[Any, Any], section: Key = ()) -> Iterator[tuple[str, 
 
 
 def named(name: str) -> Override:
-    return parse(f"name={literal(name.replace('${', chr(92) + '${'))}")
+    return parse(f"name={as_text(name)}")
 
 
 def take(overrides: list[Override], key: str) -> list[str]:

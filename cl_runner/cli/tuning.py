@@ -10,8 +10,8 @@ from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 
-from cl_runner.cli.composing import parse
 from cl_runner.cli.job import Job
+from cl_runner.cli.overrides import parse
 from cl_runner.cli.study import expand
 from cl_runner.cli.sweep import Sweep
 from cl_runner.results.loading import read_run

@@ -30,7 +30,7 @@ class Expectation:
         read, signs = measure_named(self.measure).of, [1] * len(self.of) + [-1] * len(self.minus)
         seeds = zip(*(arms[name] for name in (*self.of, *self.minus)), strict=True)
         return [
-            float(sum(sign * read(run) for sign, run in zip(signs, runs, strict=True) if run))
+            math.fsum(sign * read(run) for sign, run in zip(signs, runs, strict=True) if run)
             for runs in seeds
             if all(runs)
         ]
@@ -47,6 +47,7 @@ class Claim:
     number: int
     name: str
     statement: str
+    dataset: str
     duration: str
     tests: list[Expectation]
     learned: float  # every arm's mean accuracy just after learning must exceed this

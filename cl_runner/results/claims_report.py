@@ -31,7 +31,14 @@ def write_claims(judgements: Sequence[Judgement], out: Path) -> None:
         write_atomically(out / "claims.md", (markdown(["claim", *_HEADER, "note"], words) + "\n").encode())
 
 
-def in_words(judgement: Judgement) -> str:
+def in_words(judgements: Sequence[Judgement]) -> str:
+    untouched = [each for each in judgements if each.verdict == "not run" and not each.notes]
+    parts = [_paragraph(each) for each in judgements if each not in untouched]
+    numbers = ", ".join(str(each.claim.number) for each in untouched)
+    return "\n\n".join([*parts, f"Not run: {numbers}."] if untouched else parts)
+
+
+def _paragraph(judgement: Judgement) -> str:
     lines = [f"Claim {judgement.claim.number}, {judgement.verdict}: {judgement.claim.statement}"]
     if judgement.verdict != "not run":
         lines.append(textwrap.indent(aligned(_HEADER, [_cells(finding) for finding in judgement.findings]), "  "))

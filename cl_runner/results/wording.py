@@ -1,5 +1,6 @@
 """The rows, columns and headings of a comparison, in the words of a paper."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -70,7 +71,9 @@ def setting_words(key: str, value: Any) -> str:
         return f"experiences of {listed(map(str, value))} classes"
     if key in _CHOICES or "." not in key:
         return _CHOICES.get(key, {}).get(text, text)
-    return _VALUES[key].format(text) if key in _VALUES else f"{key_words(key)} {text}"
+    if key not in _VALUES:
+        return f"{key_words(key)} {text}"
+    return (re.sub(r"({} \w+)s", r"\1", _VALUES[key]) if value == 1 else _VALUES[key]).format(text)
 
 
 def column_words(values: Mapping[str, Any]) -> str:

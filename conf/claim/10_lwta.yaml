@@ -1,4 +1,4 @@
-# The similar digits are 3, 5 and 8; 4 and 9; 7 and 9. The ReLU arm is in no test, and shows what is particular to LWTA.
+# The similar digits are 3, 5 and 8; 4 and 9; 7 and 9. The ReLU arm is in no test: it is there for its probe's files.
 description: Under LWTA, training separates the classes' subnetworks, and those of similar digits stay alike.
 duration: 1 minute
 overrides:

@@ -1,6 +1,6 @@
 # DAC on three tasks of ten CIFAR-100 classes, which each seed draws anew. As in the lecture's table, one recipe serves
 # all inputs. There, photographs are up to 5 points behind the data and the telescope image 19, so "nearly as well" is
-# within 10. Chance is 10%.
+# within 10. Chance is 10%. The teachers normalise by their running statistics, as in Asano and Saeed 2023.
 description: One photograph distils nearly as well as the data, a telescope image less well, and noise not at all.
 duration: 15 minutes
 overrides:

@@ -21,9 +21,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cl_runner.cli.composing import Composer, parse
+from cl_runner.cli.composing import Composer
 from cl_runner.cli.console import run_command
 from cl_runner.cli.job import Job
+from cl_runner.cli.overrides import parse
 from cl_runner.support.errors import UserError, message_of
 from cl_runner.support.paths import CONF, choices_in
 from cl_runner.support.progress import Progress
