@@ -1,4 +1,4 @@
-"""The arms of the claims that fail or are unclear on MNIST, in plain PyTorch. It shares no code with cl_runner.
+"""The arms of the claims that fail on MNIST, in plain PyTorch. It shares no code with cl_runner.
 
 It reads a claim's winning settings from its chosen.yaml, and prints each arm's mean metrics beside those of
 comparison.csv. Its random draws are its own, so the two agree only within the seeds' spread.
@@ -15,7 +15,6 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 import yaml
-from scipy.optimize import nnls
 from torch import Tensor, nn
 from torchvision.transforms.functional import rotate
 
@@ -31,12 +30,10 @@ DEFAULTS = {
     "model.hidden": [100, 100],
     "model.dropout": 0,
     "model.input_dropout": 0,
-    "regime": "sgd",
     "regime.lr": 0.1,
     "regime.batch_size": 10,
     "regime.epochs": 1,
     "regime.drop_last": False,
-    "regime.first.epochs": None,
     "regime.patience": None,
     "regularizer": "none",
     "method.l1.weight": 0,
@@ -46,8 +43,6 @@ DEFAULTS = {
     "method.lwf.weight": 1,
     "method.lwf.loss": "kl",
     "method.lwf.temperature": 2,
-    "method.gem.margin": 0.5,
-    "method.gem.memory_per_experience": 256,
 }
 MEASURING = ("dataset", "evaluation", "probe", "threads")  # these change no training
 Data = tuple[Tensor, Tensor]
@@ -67,26 +62,26 @@ def experiences(folder: Path, s: dict) -> list[tuple[Data, Data, Data]]:
     """Training, validation and test examples."""
     (x, y), test, count = mnist(folder, "train"), mnist(folder, "t10k"), s["stream.experiences"]
     held, rest = torch.randperm(len(y)).tensor_split([round(s["stream.validation"] * len(y))])
-    stream = []
+    sources, stream = [(x[rest], y[rest]), (x[held], y[held]), test], []
     for t in range(count):
         order, angle = torch.randperm(784), t * s["stream.max_angle"] / count
-        train_rows = rest[torch.randperm(len(rest))][: s["stream.samples"]]
-        test_rows = torch.randperm(len(test[1]))[: s["stream.test_samples"]]
-        parts = [(x[train_rows], y[train_rows]), (x[held], y[held]), (test[0][test_rows], test[1][test_rows])]
-        if s["stream"] == "permuted":
-            stream.append(tuple((a[:, order] / 255, b) for a, b in parts))
-        else:
-            stream.append(
-                tuple((rotate(a.view(-1, 28, 28), angle).flatten(1) / 255 if len(a) else a, b) for a, b in parts)
-            )
+        parts = []
+        for (images, labels), most in zip(sources, (s["stream.samples"], None, s["stream.test_samples"]), strict=True):
+            rows = torch.randperm(len(labels))
+            rows = (rows[labels[rows] // 2 == t] if s["stream"] == "split" else rows)[:most]
+            images, labels = images[rows], labels[rows] % (2 if s["stream"] == "split" else 10)
+            if s["stream"] == "rotated" and len(rows):
+                images = rotate(images.view(-1, 28, 28), angle).flatten(1)
+            parts.append(((images[:, order] if s["stream"] == "permuted" else images) / 255, labels))
+        stream.append(tuple(parts))
     return stream
 
 
 class Network(nn.Module):
     def __init__(self, s: dict) -> None:
         super().__init__()
-        self.s, self.has_heads = s, s["stream.scenario"] == "task"
-        sizes = [784, *s["model.hidden"], 10 * (s["stream.experiences"] if self.has_heads else 1)]
+        self.s, self.has_heads = s, s["stream"] == "split"
+        sizes = [784, *s["model.hidden"], 10]
         self.layers = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
         for layer in self.layers:
             nn.init.xavier_uniform_(layer.weight)
@@ -98,7 +93,7 @@ class Network(nn.Module):
             x = layer(x).relu()
             self.activity = self.activity + x.mean()
             x = F.dropout(x, self.s["model.dropout"], self.training)
-        return self.layers[-1](x).split(10, 1)[task * self.has_heads]
+        return self.layers[-1](x).split(2, 1)[task] if self.has_heads else self.layers[-1](x)
 
 
 def loss_of(network: Network, teacher: Network | None, x: Tensor, y: Tensor, task: int, s: dict) -> Tensor:
@@ -117,27 +112,16 @@ def loss_of(network: Network, teacher: Network | None, x: Tensor, y: Tensor, tas
     return loss
 
 
-def gradient_of(loss: Tensor, network: Network) -> Tensor:
-    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(network.parameters()))])
-
-
-def edited(g: Tensor, network: Network, memories: list[Data], s: dict) -> Tensor:
-    if s["regularizer"] == "gradient_sparsity":
-        return g * (g.abs() >= g.abs().kthvalue(int((1 - s["method.gradient_sparsity.keep"]) * len(g)) + 1).values)
-    if s["regularizer"] != "gem" or not memories:
-        return g
-    old = torch.stack([gradient_of(F.cross_entropy(network(x, t), y), network) for t, (x, y) in enumerate(memories)])
-    if (old @ g >= 0).all():
-        return g
-    margin, gram = s["method.gem.margin"], (old @ old.T).double().numpy() + 1e-3 * np.eye(len(old))
-    root = np.linalg.cholesky(gram)
-    v = margin + nnls(root.T, -np.linalg.solve(root, (old @ g).double().numpy() + margin * gram.sum(1)))[0]
-    return g + torch.tensor(v).float() @ old
+def sparsify(weights: list[Tensor], keep: float) -> None:
+    sizes = torch.cat([weight.grad.flatten() for weight in weights]).abs()
+    least = sizes.kthvalue(int((1 - keep) * len(sizes)) + 1).values
+    for weight in weights:
+        weight.grad *= weight.grad.abs() >= least
 
 
 def matrix(folder: Path, s: dict) -> np.ndarray:
     """R, with the untrained network in row 0."""
-    stream, network, memories = experiences(folder, s), Network(s), []
+    stream, network = experiences(folder, s), Network(s)
 
     @torch.no_grad()
     def row() -> list[float]:
@@ -147,15 +131,14 @@ def matrix(folder: Path, s: dict) -> np.ndarray:
     for task, ((x, y), held, _) in enumerate(stream):
         teacher = Network(s).eval().requires_grad_(False)
         teacher.load_state_dict(network.state_dict())
-        optimizer = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[s["regime"]](weights, s["regime.lr"])
+        optimizer = torch.optim.SGD(weights, s["regime.lr"])
         best, used = (np.inf, 0, None), len(y) - s["regime.drop_last"] * (len(y) % s["regime.batch_size"])
-        for epoch in range((task == 0 and s["regime.first.epochs"]) or s["regime.epochs"]):
+        for epoch in range(s["regime.epochs"]):
             for batch in torch.randperm(len(y))[:used].split(s["regime.batch_size"]):
-                g = gradient_of(loss_of(network.train(), teacher, x[batch], y[batch], task, s), network)
-                for weight, part in zip(
-                    weights, edited(g, network, memories, s).split([w.numel() for w in weights]), strict=True
-                ):
-                    weight.grad = part.view_as(weight)
+                optimizer.zero_grad()
+                loss_of(network.train(), teacher, x[batch], y[batch], task, s).backward()
+                if s["regularizer"] == "gradient_sparsity":
+                    sparsify(weights, s["method.gradient_sparsity.keep"])
                 optimizer.step()
             if s["regime.patience"]:
                 loss = F.cross_entropy(network.eval()(held[0], task), held[1]).item()
@@ -164,7 +147,6 @@ def matrix(folder: Path, s: dict) -> np.ndarray:
                     break
         if best[2]:
             network.load_state_dict(best[2])
-        memories.append((x[-s["method.gem.memory_per_experience"] :], y[-s["method.gem.memory_per_experience"] :]))
         rows.append(row())
     return np.array(rows)
 
@@ -187,8 +169,8 @@ def main() -> None:
         for arm in study["rows"]:
             stated = {key.lstrip("+"): value for key, value in (study["overrides"] | dict(arm["overrides"])).items()}
             unknown = [key for key in stated if key not in DEFAULTS and key.partition(".")[0] not in MEASURING]
-            if unknown or stated.get("stream") not in ("permuted", "rotated"):
-                raise SystemExit(f"{folder}: this loop has permutations and rotations, and none of {unknown}.")
+            if unknown or ("stream" in stated) == (stated.get("stream.scenario") == "task"):
+                raise SystemExit(f"{folder}: this loop does not have that stream, or the settings {unknown}.")
             values = []
             for seed in range(given.seeds):
                 torch.manual_seed(seed)
