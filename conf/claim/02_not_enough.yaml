@@ -1,6 +1,6 @@
 # Split MNIST in the class scenario. "Near" is within 20 points.
 description: None of those four comes near a method that is made for continual learning.
-duration: 2 minutes
+duration: 1 minute
 overrides:
   dataset: mnist
   stream.samples: 1000

@@ -1,6 +1,6 @@
 # After Mirzadeh et al. 2020: five rotations, ten degrees apart. Each regime's first rate is tuned.
 description: The stable regime forgets less than the plastic one, and finds flatter minima.
-duration: 2 minutes
+duration: 1 minute
 overrides:
   dataset: mnist
   stream: rotated

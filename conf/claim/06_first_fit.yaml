@@ -1,6 +1,6 @@
 # A long fit on four digits stands for pretraining: three tasks of other digits follow it.
 description: A long or pretrained first fit lessens later forgetting.
-duration: 2 minutes
+duration: 1 minute
 overrides:
   dataset: mnist
   stream.experiences: [4, 2, 2, 2]

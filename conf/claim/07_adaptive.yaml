@@ -1,6 +1,6 @@
 # The inputs change nine times, and neither arm is told. Each is scored on the inputs of the moment.
 description: On a drifting stream, a rate that follows the loss beats the best constant rate.
-duration: 2 minutes
+duration: 1 minute
 overrides:
   dataset: mnist
   stream: permuted

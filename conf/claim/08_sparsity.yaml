@@ -2,7 +2,7 @@
 # To interfere less is, as in the lecture, to have gradients that are nearer to orthogonal. The probe sees gradients
 # before any entry is dropped, so sparse gradients are tested on forgetting alone.
 description: Sparse activations and sparse gradients interfere and forget less; sparse weights in one network do not.
-duration: 3 minutes
+duration: 2 minutes
 overrides:
   dataset: mnist
   stream: permuted

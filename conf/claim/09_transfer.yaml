@@ -1,6 +1,6 @@
 # Five rotations, 20 degrees apart, so that there is something to transfer. The ranges keep each arm sparse.
 description: Sparsity lowers forward transfer.
-duration: 2 minutes
+duration: 1 minute
 overrides:
   dataset: mnist
   stream: rotated

@@ -1,7 +1,7 @@
 # Split MNIST in the task scenario. LwF "needs no large network" if the small one costs it less than three points.
 # Under SGD a strong penalty diverges in the small network, which would decide the matter. Under Adam it does not.
 description: A penalty on the weights needs a large network, and one on the function does not.
-duration: 2 minutes
+duration: 3 minutes
 anchors:
   ewc: &ewc {regularizer: ewc, method.ewc.weight: "tag(log, interval(10, 1000000))"}
 overrides:

@@ -2,7 +2,7 @@
 # 5,000 images of ten CIFAR-100 classes, and a new network of its size learns from it on 200 of them.
 # "Much worse" is by more than two points.
 description: Distillation is best with consistent views and patience, and a fixed teacher is much worse.
-duration: 15 minutes
+duration: 11 minutes
 overrides:
   dataset: cifar100
   experiment: function_matching_small

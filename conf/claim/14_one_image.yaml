@@ -2,7 +2,7 @@
 # all inputs. There, photographs are up to 5 points behind the data and the telescope image 19, so "nearly as well" is
 # within 10. Chance is 10%. The teachers normalise by their running statistics, as in Asano and Saeed 2023.
 description: One photograph distils nearly as well as the data, a telescope image less well, and noise not at all.
-duration: 15 minutes
+duration: 10 minutes
 overrides:
   dataset: cifar100
   experiment: dac_small

@@ -1,6 +1,6 @@
 # Split MNIST in the class scenario, with 200 stored examples. "Competitive" is at most one point behind.
 description: DER is competitive, at a low cost.
-duration: 2 minutes
+duration: 3 minutes
 overrides:
   dataset: mnist
   stream.samples: 4000

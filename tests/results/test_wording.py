@@ -1,0 +1,16 @@
+import pytest
+
+from cl_runner.results.wording import setting_words
+
+
+@pytest.mark.parametrize(
+    ("key", "one", "several"),
+    [
+        ("budget.examples", "1 example", "3 examples"),
+        ("stream.experiences", "1 experience", "3 experiences"),
+        ("stream.samples", "1 example an experience", "3 examples an experience"),
+        ("stream.first", "the first 1 experience", "the first 3 experiences"),
+    ],
+)
+def test_a_count_of_one_is_singular(key, one, several):
+    assert (setting_words(key, 1), setting_words(key, 3)) == (one, several)
