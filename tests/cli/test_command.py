@@ -230,9 +230,10 @@ def test_the_yaml_and_python_have_the_same_settings_and_defaults(choice):
 
 
 def test_help_lists_every_choice_without_importing_hydra_or_torch():
+    of_reproduce = ("table", "published", "claim")
     script = "import sys\nfrom cl_runner.cli.runner import main\ntry: main(['--help'])\nfinally: print(*sys.modules)"
     text, modules = subprocess.check_output([sys.executable, "-c", script], text=True).strip().rsplit("\n", 1)
-    assert all(file.stem in text for file in CONF.glob("*/*.yaml") if file.parent.name not in ("table", "published"))
+    assert all(file.stem in text for file in CONF.glob("*/*.yaml") if file.parent.name not in of_reproduce)
     assert {"torch", "hydra"}.isdisjoint(modules.split())
 
 
