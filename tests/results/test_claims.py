@@ -70,7 +70,8 @@ def test_a_claim_holds_if_all_its_parts_do_and_fails_if_any_does():
 
 def test_one_seed_or_no_difference_settles_nothing():
     assert judge(claim({"above": 0}), {"a": arm(0.9), "b": arm(0.1)}).verdict == "unclear"
-    assert judge(claim({"above": 0}, {"below": 0}), {"a": ARMS["a"], "b": ARMS["a"]}).verdict == "unclear"
+    level = judge(claim({"above": 0}, {"below": 0}), {"a": ARMS["a"], "b": ARMS["a"]})
+    assert [finding.verdict for finding in level.findings] == ["unclear", "unclear"]
 
 
 def test_a_failed_run_keeps_the_pairs_and_gives_no_verdict():
