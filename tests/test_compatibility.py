@@ -7,12 +7,14 @@ import pkgutil
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import ROOT, config, contents, info
 
 import cl_runner
+from cl_runner.cli import compare
 from cl_runner.results.loading import find_runs
 from cl_runner.results.settings import settings_hash, settings_of
 from cl_runner.support.checks import parameters_of
@@ -20,7 +22,7 @@ from cl_runner.training.learner import Learner
 
 RELEASED = ROOT / "tests/released"
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(plays no part|never changed a step)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(plays no part|never changed a step|edge of)")
 
 
 def arguments(name):
@@ -63,8 +65,9 @@ def test_released_commands_keep_their_settings():
     assert {command: settings_hash(settings_of(config(*command.split()))) for command in released} == released
 
 
-def test_released_names_keep_their_arguments():
-    for name, released in json.loads((RELEASED / "arguments.json").read_text()).items():
+@pytest.mark.parametrize("file", sorted(RELEASED.glob("arguments*.json")), ids=lambda file: file.stem)
+def test_released_names_keep_their_arguments(file):
+    for name, released in json.loads(file.read_text()).items():
         positional, named = arguments(name)
         assert positional[: len(released["positional"])] == released["positional"], name
         assert set(released["named"]) <= {*positional, *named}, name
@@ -109,6 +112,45 @@ def test_a_released_sweep_of_own_code_is_skipped_and_pools_with_more_seeds(cli, 
 def test_a_released_run_whose_thawed_layer_never_trained_is_stale(programs):
     with pytest.raises(cl_runner.UserError, match="stale: weights that a method thawed or added were never trained"):
         programs.thawing("old/thawing_finished")
+
+
+@pytest.fixture
+def second_programs(cli, monkeypatch):
+    """The same for the second release, with the table that its programs read."""
+    monkeypatch.syspath_prepend(RELEASED / "programs")
+    shutil.copytree(RELEASED / "programs/format_2", "old")
+    shutil.copy(RELEASED / "programs/sales.csv", ".")
+    return importlib.import_module("second_programs")
+
+
+@pytest.mark.filterwarnings("error:Your own code changed", "ignore:(Filled empty cells|Made categories)")
+@pytest.mark.parametrize("name", ["growing", "sales"])
+def test_added_layers_and_a_table_in_time_order_are_not_trained_again(second_programs, name, monkeypatch):
+    before = contents(f"old/{name}", "*.csv")
+    monkeypatch.setattr(Learner, "train_on", None)
+    result = getattr(second_programs, name)(f"old/{name}")
+    assert contents(f"old/{name}", "*.csv") == before
+    assert len(result.R) == 3
+
+
+def test_released_models_give_the_outputs_that_they_gave(second_programs):
+    digits, rows = cl_runner.digits().test.x[:2], pd.read_csv("sales.csv").drop(columns="units")[5:9]
+    outputs = {
+        "sales": cl_runner.load_model("old/sales").predict(rows),
+        "growing": cl_runner.load_model("old/growing").outputs(digits),
+        "growing_after_1": cl_runner.load_model("old/growing", after=1).outputs(digits),
+    }
+    for name, released in json.loads(Path("old/outputs.json").read_text()).items():
+        np.testing.assert_allclose(outputs[name], released, atol=1e-4, err_msg=name)
+
+
+def test_a_released_comparison_is_neither_tuned_nor_run_again(cli, second_programs, monkeypatch):
+    before = pd.read_csv("old/comparison/comparison.csv")
+    monkeypatch.setattr(Learner, "train_on", None)
+    outcome = cli(*second_programs.COMPARISON.split(), "out=old/comparison", main=compare.main)
+    assert outcome.status == 0, outcome.err
+    assert outcome.out.count("4 jobs: 0 to run, 4 skipped") == 2
+    pd.testing.assert_frame_equal(pd.read_csv("old/comparison/comparison.csv")[before.columns], before)
 
 
 def test_every_stored_target_can_still_be_imported():

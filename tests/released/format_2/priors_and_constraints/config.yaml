@@ -1,0 +1,212 @@
+seed: 0
+baseline: null
+independent_start: fresh
+budget:
+  examples: null
+evaluation:
+  every: 3
+  batch_size: null
+  matrix: null
+  test: null
+keep_models: null
+name: null
+out: priors_and_constraints
+data_dir: null
+threads: 1
+checkpoint_seconds: 0
+trainer:
+  accelerator: auto
+  precision: 32-true
+  logger: null
+  callbacks: null
+  log_every_n_steps: 50
+method:
+  l2:
+    _target_: cl_runner.regularizers.norms.L2
+    weight: 0.001
+    toward: initial
+  ewc:
+    _target_: cl_runner.regularizers.ewc.EWC
+    weight: 10.0
+    mode: separate
+    decay: 1.0
+    estimator: expected
+    samples: 1000
+  si:
+    _target_: cl_runner.regularizers.si.SI
+    weight: 1.0
+    damping: 0.1
+    estimator: task
+  mas:
+    _target_: cl_runner.regularizers.mas.MAS
+    weight: 0.1
+    samples: 1000
+  lwf:
+    _target_: cl_runner.regularizers.lwf.LwF
+    weight: 1.0
+    loss: kl
+    temperature: 2.0
+    scaled: false
+    balanced: false
+    padded: false
+    per_unit: false
+    units: null
+    warmup_epochs: 0
+    inputs: current
+    dataset: null
+    image: null
+    inversion_images: 512
+    inversion_steps: 100
+  derpp:
+    _target_: cl_runner.regularizers.der.DERPlusPlus
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+    alpha: 0.2
+    beta: 1.0
+  gem:
+    _target_: cl_runner.regularizers.gem.GEM
+    memory_per_experience: 256
+    selection: ring
+    batch_size: null
+    margin: 0.5
+    epsilon: null
+    solver: nnls
+dataset:
+  _name_: digits
+  _target_: cl_runner.data.sources.builtin.digits
+stream:
+  _name_: split
+  _target_: cl_runner.data.streams.SplitStream
+  experiences: 2
+  class_order: null
+  classes: null
+  shared_test: null
+  scenario: class
+  samples: 15
+  test_samples: 20
+  validation: 0.1
+  outputs: all
+  blend: 0.0
+  seed: null
+  first: null
+  normalize: null
+model:
+  _name_: mlp
+  _target_: cl_runner.models.mlp.mlp
+  hidden:
+  - 4
+  activation: relu
+  block: 2
+  init: xavier
+  dropout: 0.0
+  input_dropout: 0.0
+  head: null
+  bias: null
+  batch_norm: null
+regime:
+  _name_: adam
+  _target_: cl_runner.regime.Regime
+  optimizer: adam
+  lr: 0.001
+  momentum: null
+  weight_decay: 0.0
+  batch_size: 10
+  drop_last: null
+  epochs: 2
+  steps: null
+  lr_decay: 1.0
+  min_lr: 0.0
+  batch_decay: 1.0
+  min_batch_size: 1
+  schedule: constant
+  milestones: null
+  milestone_factor: null
+  warmup: 0.0
+  clip_norm: null
+  clip_value: null
+  reset_optimizer: experience
+  patience: null
+  first:
+    _target_: cl_runner.regime.FirstExperience
+    lr: null
+    batch_size: null
+    epochs: null
+    steps: null
+    weights: null
+    optimizer: null
+    momentum: null
+    weight_decay: null
+    drop_last: null
+    schedule: null
+    milestones: null
+    milestone_factor: null
+    warmup: null
+    clip_norm: null
+    clip_value: null
+    reset_optimizer: null
+    patience: null
+objective:
+  _name_: classification
+  _target_: cl_runner.objectives.classification.Classification
+probe: {}
+augment:
+  _name_: none
+  _target_: cl_runner.data.augment.Augmentation
+  crop: 0
+  flip: false
+  jitter: 0.0
+  hue: 0.0
+  jitter_probability: 0.8
+regularizer:
+  l2:
+    _target_: cl_runner.regularizers.norms.L2
+    weight: 0.001
+    toward: initial
+  ewc:
+    _target_: cl_runner.regularizers.ewc.EWC
+    weight: 10.0
+    mode: separate
+    decay: 1.0
+    estimator: expected
+    samples: 1000
+  si:
+    _target_: cl_runner.regularizers.si.SI
+    weight: 1.0
+    damping: 0.1
+    estimator: task
+  mas:
+    _target_: cl_runner.regularizers.mas.MAS
+    weight: 0.1
+    samples: 1000
+  lwf:
+    _target_: cl_runner.regularizers.lwf.LwF
+    weight: 1.0
+    loss: kl
+    temperature: 2.0
+    scaled: false
+    balanced: false
+    padded: false
+    per_unit: false
+    units: null
+    warmup_epochs: 0
+    inputs: current
+    dataset: null
+    image: null
+    inversion_images: 512
+    inversion_steps: 100
+  derpp:
+    _target_: cl_runner.regularizers.der.DERPlusPlus
+    buffer: 200
+    batch_size: 32
+    sampling: class_balanced
+    alpha: 0.2
+    beta: 1.0
+  gem:
+    _target_: cl_runner.regularizers.gem.GEM
+    memory_per_experience: 256
+    selection: ring
+    batch_size: null
+    margin: 0.5
+    epsilon: null
+    solver: nnls
