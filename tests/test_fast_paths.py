@@ -134,6 +134,21 @@ def test_the_memory_order_changes_no_gradient(model):
     torch.testing.assert_close(fast, gradient_of(network(x).square().sum(), list(network.parameters())))
 
 
+@pytest.mark.parametrize("width", [1, 3, 7, 15, 16])
+def test_a_narrow_shortcut_is_spared_the_memory_order_that_corrupts_its_gradient(width):
+    """The fault shows only now and then, so its condition is tested beside the gradient."""
+    torch.manual_seed(0)
+    network, x, orders = cl_runner.resnet18((3, 32, 32), 4, width, norm="none"), torch.rand(10, 3, 32, 32), {}
+    exact = copy.deepcopy(network).double()
+    shortcuts = [stage[0].shortcut[0] for stage in (network.stage2, network.stage3, network.stage4)]
+    for layer in shortcuts:
+        layer.register_forward_pre_hook(lambda layer, given: orders.update({layer: given[0].stride(1) > 1}))
+    loss = network(x).square().sum()
+    assert [orders[layer] for layer in shortcuts] == [layer.in_channels < 16 for layer in shortcuts]
+    expected = gradient_of(exact(x.double()).square().sum(), list(exact.parameters()))
+    assert (gradient_of(loss, list(network.parameters())) - expected).norm() < 1e-3 * expected.norm()
+
+
 def test_a_written_gradient_reaches_a_weight_in_any_memory_order():
     weight = nn.Parameter(torch.zeros(2, 3, 2, 2).contiguous(memory_format=torch.channels_last))
     write_gradient([weight], torch.arange(24.0))

@@ -2,12 +2,15 @@
 
 from collections import OrderedDict
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_runner.models.cosine import HeadKind, head_layer
 from cl_runner.models.layers import Norm, dropout_layer, image_channels, layout_layer, norm_layer, require_size
 from cl_runner.support.checks import Count, Fraction, checked
+
+REGISTER_CHANNELS = 16  # under AVX-512; AVX2 has 8
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int, norm: Norm) -> nn.Module:
@@ -35,7 +38,12 @@ class Residual(nn.Module):
         self.activation = nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(self.branch(x) + self.shortcut(x))
+        # In the gradient of a strided 1 × 1 convolution of channels-last images, oneDNN writes past its workspace
+        # if the channels fill no vector register: https://github.com/uxlfoundation/oneDNN/issues/6035
+        # `contiguous` would leave the strides of one channel or one pixel as they are.
+        is_unsafe = isinstance(self.shortcut, nn.Sequential) and x.shape[1] < REGISTER_CHANNELS
+        skipped = x.clone(memory_format=torch.contiguous_format) if is_unsafe else x
+        return self.activation(self.branch(x) + self.shortcut(skipped))
 
 
 @checked

@@ -5,6 +5,7 @@ A run with a lower number is stale: reports leave it out, and a sweep trains it 
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -53,6 +54,18 @@ def _blends(settings: Settings) -> bool:
     return bool(settings.get("stream.blend")) and not is_pooled and _has_several(settings)
 
 
+def _has_narrow_shortcuts(settings: Settings) -> bool:
+    """Whether a ResNet-18, or its student, gave channels-last images of under 16 channels to a strided shortcut."""
+    if str(settings.get("trainer.precision")).startswith("64"):
+        return False
+    if layers := settings.get("model.layers"):  # a network that was given ready-made
+        return bool(re.search(r"(?s)ChannelsLast.*Conv2d\((\d|1[0-5]), \d+, kernel_size=\(1, 1\), stride=\(2", layers))
+    own = {key: settings.get(f"model.{key}") for key in ("width", "norm")}
+    student = {key: settings.get(f"method.dac.student.{key}", value) for key, value in own.items()}
+    is_resnet = settings.get("model") in ("resnet18", "slim_resnet18")
+    return is_resnet and any((each["width"] or 64) < 16 and each["norm"] != "group" for each in (own, student))
+
+
 def _has_several(settings: Settings) -> bool:
     return settings.get("stream.experiences") != 1
 
@@ -61,6 +74,7 @@ REVISIONS = {
     "idle_heads": Revision(1, "weight decay, L1 or L2 shrank the units outside the loss", _shrinks_idle_heads),
     "joint_steps": Revision(1, "joint training took fewer steps than the stream", _shortens_joint_training),
     "blend": Revision(1, "blending left some examples out, and repeated others", _blends),
+    "narrow_resnet": Revision(1, "a CPU could give so narrow a ResNet wrong gradients", _has_narrow_shortcuts),
     "scoring": Revision(
         1,
         "its features were scored in bfloat16",

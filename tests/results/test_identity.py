@@ -146,6 +146,14 @@ def test_a_sweep_on_changed_data_leaves_the_old_row_out(cli):
         ("baseline=joint regime.epochs=3", None),
         ("baseline=cumulative regime.steps=30 stream.blend=0.5", None),
         ("stream.blend=0.5", "blend"),
+        ("model=resnet18 model.width=15", "narrow_resnet"),
+        ("model=slim_resnet18 model.width=1 model.norm=none", "narrow_resnet"),
+        ("model=slim_resnet18 regularizer=dac method.dac.student={width:8}", "narrow_resnet"),
+        ("model=slim_resnet18 regularizer=dac method.dac.student={width:8,norm:group}", None),
+        ("model=resnet18 model.width=16", None),
+        ("model=resnet18 model.width=4 model.norm=group", None),
+        ("model=resnet18 model.width=4 trainer.precision=64-true", None),
+        ("model=convnet model.width=4 model.norm=batch", None),
         ("objective=barlow trainer.precision=bf16-mixed", "scoring"),
         ("trainer.precision=bf16-mixed", None),
         ("dataset=npz dataset.path=x dataset.standardize=true augment=crop_flip_jitter", "jitter"),
@@ -157,6 +165,14 @@ def test_a_released_run_is_stale_exactly_where_a_fault_touched_it(tmp_path, line
     assert revisions_of(settings) == ({touched: 1} if touched else {})
     assert bool(known_fault(tmp_path, {"format": 1, "settings": settings})) == bool(touched)
     assert not known_fault(tmp_path, {"format": 2, "settings": settings, "revisions": revisions_of(settings)})
+
+
+@pytest.mark.parametrize(
+    ("width", "norm", "is_touched"), [(15, "batch", True), (16, "batch", False), (4, "group", False)]
+)
+def test_a_ready_made_narrow_resnet_is_known_by_its_layers(width, norm, is_touched):
+    layers = repr(cl_runner.resnet18((3, 8, 8), 4, width, norm))
+    assert bool(revisions_of({"model": "Sequential", "model.layers": layers})) == is_touched
 
 
 @pytest.mark.parametrize(
