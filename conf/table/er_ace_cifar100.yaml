@@ -1,7 +1,7 @@
 # The authors' ER adds the two batches' mean losses at a rate of 0.1. Ours takes one mean over both, so 0.2 is that step.
 # The paper reports the better of runs with and without augment=crop_flip. These are without.
 description: Caccia et al. 2022, ER against ER-ACE on online CIFAR-100
-duration: 15 minutes on a GPU
+duration: 40 minutes
 overrides:
   dataset: cifar100
   stream.experiences: 20

@@ -1,6 +1,6 @@
 # LwF follows the authors' code at the time of the paper, which took the mean over units where it later took the sum.
 description: van de Ven and Tolias 2019, Split MNIST in three scenarios
-duration: an hour
+duration: 2.5 hours
 overrides:
   dataset: mnist
   stream.class_order: random
