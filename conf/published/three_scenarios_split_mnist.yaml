@@ -14,4 +14,4 @@ cells:
   si class: {acc: 19.99}
   lwf task: {acc: 99.57}
   lwf domain: {acc: {mean: 71.50, note: "no known cause; see docs/tables.md"}}
-  lwf class: {acc: {mean: 23.85, note: "the seeds' pairings of the digits spread it widely; see docs/tables.md"}}
+  lwf class: {acc: 23.85}
