@@ -62,7 +62,7 @@ def test_the_long_examples_name_real_choices_and_settings():
     for program, *arguments in long:
         if program == "cl-reproduce" and arguments:
             assert arguments[0] == reproduce.LECTURE or (CONF / "table" / f"{arguments[0]}.yaml").exists()
-        elif program in ("cl-runner", "scripts/run") and "--config-path" not in arguments:
+        elif program in ("cl-runner", "scripts/run") and not {"--config-path", "--config-dir"} & set(arguments):
             studies = [line.removeprefix("study=") for line in arguments if line.startswith("study=")]
             assert all((CONF / "study" / f"{name}.yaml").exists() for name in studies)
             overrides = [parse(line) for line in arguments if "=" in line and not line.startswith(("study=", "rows="))]
@@ -76,6 +76,12 @@ def test_the_long_comparisons_can_be_planned(cli):
         if program == "cl-compare" and "--config-dir" not in arguments:
             outcome = cli(*arguments, "tune.trials=1", "dry_run=true", main=compare.main)
             assert not outcome.status, outcome.err
+
+
+def test_the_truncated_icarl_of_the_tables_page_runs(cli):
+    folder = str(ROOT / "scripts/truncated_icarl")
+    outcome = cli("--config-dir", folder, "dataset=digits", "regularizer=truncated")
+    assert not outcome.status, outcome.err
 
 
 def test_the_guides_method_is_short():
