@@ -1,15 +1,19 @@
 """Runs the examples of each page in order, in an empty folder. Console blocks are too long to run, and are checked."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from helpers import ROOT, composer, parse
+import torch
+from helpers import ROOT, batch, composer, parse
 
 from cl_runner.cli import compare, report, reproduce, runner
 from cl_runner.cli.study import expand
+from cl_runner.data.examples import Held
 from cl_runner.support.paths import CONF
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,12 +66,13 @@ def test_the_long_examples_name_real_choices_and_settings():
     for program, *arguments in long:
         if program == "cl-reproduce" and arguments:
             assert arguments[0] == reproduce.LECTURE or (CONF / "table" / f"{arguments[0]}.yaml").exists()
-        elif program in ("cl-runner", "scripts/run") and not {"--config-path", "--config-dir"} & set(arguments):
+        elif program in ("cl-runner", "scripts/run") and "--config-path" not in arguments:
+            folder = ROOT / arguments[arguments.index("--config-dir") + 1] if "--config-dir" in arguments else None
             studies = [line.removeprefix("study=") for line in arguments if line.startswith("study=")]
             assert all((CONF / "study" / f"{name}.yaml").exists() for name in studies)
             overrides = [parse(line) for line in arguments if "=" in line and not line.startswith(("study=", "rows="))]
-            composer().hydra_config(overrides)
-            composer().compose(expand([o for o in overrides if not o.is_interval_sweep()])[0])
+            composer(config_dir=folder).hydra_config(overrides)
+            composer(config_dir=folder).compose(expand([o for o in overrides if not o.is_interval_sweep()])[0])
 
 
 def test_the_long_comparisons_can_be_planned(cli):
@@ -82,6 +87,14 @@ def test_the_truncated_icarl_of_the_tables_page_runs(cli):
     folder = str(ROOT / "scripts/truncated_icarl")
     outcome = cli("--config-dir", folder, "dataset=digits", "regularizer=truncated")
     assert not outcome.status, outcome.err
+
+
+def test_the_truncated_icarl_blanks_only_the_exemplars_that_it_trains_on():
+    method = runpy.run_path(str(ROOT / "scripts/truncated_icarl/truncated_icarl.py"))["TruncatedICaRL"]()
+    method.exemplars = batch([[0.0, 0.75, 1.0]], [0])
+    examples = method.choose_examples(SimpleNamespace(train=Held(batch([[0.25, 0.5, 1.0]], [1]))))
+    torch.testing.assert_close(examples.batch(torch.arange(2)).x, torch.tensor([[0.25, 0.5, 1], [0, 0, 1 / 255]]))
+    assert method.exemplars.x.tolist() == [[0.0, 0.75, 1.0]]
 
 
 def test_the_guides_method_is_short():
