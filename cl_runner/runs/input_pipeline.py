@@ -26,12 +26,10 @@ from cl_runner.models.routing import Baseline
 from cl_runner.models.text import NEEDS_TEXT, TextBackbone, expose_encoders, text_model
 from cl_runner.numerics.flops import uncounted
 from cl_runner.objectives.base import Objective
-from cl_runner.objectives.classification import Classification
 from cl_runner.probes.base import Probe
 from cl_runner.regime import Regime
 from cl_runner.regularizers.base import Regularizer
 from cl_runner.runs.saved_model import backbone_of, input_facts
-from cl_runner.support.default_lr import default_lr, language_model_lr
 from cl_runner.support.errors import UserError
 from cl_runner.support.randomness import seeded
 from cl_runner.training.evaluation import Evaluation
@@ -275,28 +273,6 @@ def _require_pixels(stream: Stream) -> None:
             f"from {low.min():.3g} to {high.max():.3g}. Give them as bytes or as floats from 0 to 1, without a "
             "Normalize transform. Leave out dataset.standardize, dataset.raw and stream.normalize."
         )
-
-
-def default_lr_of(setup: RunParts) -> float:
-    """Return the learning rate that `Regime(lr=None)` stands for in this run."""
-    if setup.objective.provides == "tokens":
-        has_adapters = getattr(setup.model, "keywords", {}).get("lora") or getattr(setup.model, "frozen", False)
-        return language_model_lr(bool(has_adapters), setup.regime.optimizer)
-    optimizers = [setup.regime.optimizer, setup.regime.first.optimizer]
-    settings = _text_settings(setup.model) if type(setup.objective) is Classification else None
-    return default_lr(settings, optimizers, map(type, setup.regularizers.values()))
-
-
-def _text_settings(model: Model) -> Mapping[str, Any] | None:
-    """Return the settings of `text_model`, if the model is that function or a network that it built."""
-    if getattr(model, "func", model) is text_model:
-        return getattr(model, "keywords", {})
-    backbone = backbone_in(model)
-    if not (isinstance(model, nn.Sequential) and isinstance(backbone, TextBackbone)):
-        return None
-    trained = [layer for layer in model if list(layer.parameters())]
-    is_linear_head = [type(layer) for layer in trained] == [nn.Linear]
-    return {"frozen": backbone.is_constant, "normalize": backbone.normalize} if is_linear_head else None
 
 
 def _began_without_cache(record: Mapping[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch import nn
 
 from cl_runner.core.context import RunContext
 from cl_runner.core.run_log import RunLog
@@ -21,21 +22,25 @@ from cl_runner.data.recipe import StreamRecipe
 from cl_runner.data.stream import HeldOutSet, Stream
 from cl_runner.metrics.recorder import Records
 from cl_runner.metrics.score import Score
+from cl_runner.models.backbone import backbone_in
 from cl_runner.models.factory import Model, NetworkFactory
 from cl_runner.models.introspection import looks_up_inputs
 from cl_runner.models.pretrained import timm_model
 from cl_runner.models.routing import Baseline
+from cl_runner.models.text import TextBackbone, text_model
 from cl_runner.objectives.base import Objective
+from cl_runner.objectives.classification import Classification
 from cl_runner.probes.base import Probe
 from cl_runner.regime import Regime
 from cl_runner.regularizers.base import Regularizer, compose
 from cl_runner.runs.checkpoint import saved_weights
 from cl_runner.runs.finished.predictions import require_predictions
-from cl_runner.runs.input_pipeline import InputPipeline, default_lr_of
+from cl_runner.runs.input_pipeline import InputPipeline
 from cl_runner.runs.language_model import check_language_model, prepare_language_model
 from cl_runner.runs.ranks import other_ranks, pickle_for_ranks
 from cl_runner.storage.settings import default_micro_batch_size
 from cl_runner.support.checks import Natural, NonNegative, check_fields, warn_unused
+from cl_runner.support.default_lr import default_lr, language_model_lr
 from cl_runner.support.errors import UserError
 from cl_runner.support.progress import Progress
 from cl_runner.training.evaluation import Evaluation
@@ -163,7 +168,7 @@ class Setup:
         """Give the regime the defaults that depend on the other parts."""
         regime = copy.copy(self.regime)  # the caller's object may serve another run
         if regime.lr is None:
-            regime.lr = default_lr_of(self)
+            regime.lr = _default_lr_of(self)
         if regime.micro_batch_size is None:
             regime.micro_batch_size = default_micro_batch_size(regime.batch_size, self.trainers.settings.get("devices"))
         self.regime = regime
@@ -231,3 +236,25 @@ def _build_rank(
 ) -> Experiment:
     """Build rank 0's experiment again, in the process of another rank."""
     return Setup(**pickle.loads(parts), trainers=make_trainers(rank)).experiment(dataset, earlier)
+
+
+def _default_lr_of(setup: Setup) -> float:
+    """Return the learning rate that `Regime(lr=None)` stands for in this run."""
+    if setup.objective.provides == "tokens":
+        has_adapters = getattr(setup.model, "keywords", {}).get("lora") or getattr(setup.model, "frozen", False)
+        return language_model_lr(bool(has_adapters), setup.regime.optimizer)
+    optimizers = [setup.regime.optimizer, setup.regime.first.optimizer]
+    settings = _text_settings(setup.model) if type(setup.objective) is Classification else None
+    return default_lr(settings, optimizers, map(type, setup.regularizers.values()))
+
+
+def _text_settings(model: Model) -> Mapping[str, Any] | None:
+    """Return the settings of `text_model`, if the model is that function or a network that it built."""
+    if getattr(model, "func", model) is text_model:
+        return getattr(model, "keywords", {})
+    backbone = backbone_in(model)
+    if not (isinstance(model, nn.Sequential) and isinstance(backbone, TextBackbone)):
+        return None
+    trained = [layer for layer in model if list(layer.parameters())]
+    is_linear_head = [type(layer) for layer in trained] == [nn.Linear]
+    return {"frozen": backbone.is_constant, "normalize": backbone.normalize} if is_linear_head else None
