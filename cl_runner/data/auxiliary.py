@@ -129,7 +129,7 @@ def image_grid(x: Tensor) -> bytes:
         x = x.flatten(1)
         tiles = ((x - x.min()) / (x.max() - x.min() + 1e-12))[None]
     else:
-        columns = min(len(x), 8)  # torchvision's make_grid would take a second to import
+        columns = min(len(x), 8)  # not torchvision's make_grid, since the device check must run without torchvision
         framed = F.pad(x if x.shape[1] == 3 else grey(x), (2, 0, 2, 0, 0, 0, 0, -len(x) % columns), value=1.0)
         rows = [torch.cat(row.unbind(), dim=2) for row in framed.split(columns)]
         tiles = F.pad(torch.cat(rows, dim=1), (0, 2, 0, 2), value=1.0)

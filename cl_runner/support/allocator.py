@@ -17,7 +17,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 # that threshold, and keeps the one before it.
 _KEEPING = [(_TRIM_THRESHOLD, -1), (_MMAP_THRESHOLD, 2**25), (_MMAP_THRESHOLD, 2**28)]
 # glibc cannot report its options. These are the values that it reaches by itself in a program with large tensors.
-_USUAL = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25}
+_USUAL = [(_TRIM_THRESHOLD, 2**26), (_MMAP_THRESHOLD, 2**25)]
 _USERS_OPTIONS = ("GLIBC_TUNABLES", "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_MMAP_MAX_")
 
 
@@ -32,7 +32,7 @@ def keeping_freed_memory() -> Iterator[None]:
     try:
         yield
     finally:
-        for option in _USUAL.items():
+        for option in _USUAL:
             libc.mallopt(*option)
         release_freed_memory()
 
