@@ -95,17 +95,14 @@ def test_released_names_keep_their_arguments(file):
         assert all({each, today(each)} & {*positional, *named} for each in released["named"]), name
 
 
-NEWER_THAN_THE_CHANGES = {CONF / "table/fecam_cifar100.yaml"}
-
-
-@pytest.mark.parametrize(
-    "file", sorted({*CONF.glob("table/*.yaml")} - NEWER_THAN_THE_CHANGES), ids=lambda file: file.stem
-)
+@pytest.mark.parametrize("file", sorted(CONF.glob("table/*.yaml")), ids=lambda file: file.stem)
 @pytest.mark.slow
 def test_a_paper_table_states_every_default_that_has_changed_since_it_was_measured(file):
     for row in read_study(file):
         overrides = expand(row.overrides)[0]
         defaults = earlier_defaults(settings_of(composer().compose(overrides)))
+        if file.stem == "fecam_cifar100":  # its body is frozen, so stating this key would draw a warning
+            defaults.pop("method.ncm.drift", None)
         assert "earlier_defaults" not in composer().compose(overrides, earlier_defaults=defaults), row.name
 
 
