@@ -17,6 +17,7 @@ overrides:
 grid: {seed: [0, 1, 2]}
 rows:
   - {name: fine-tuning}
+  - {name: EWC, overrides: {regularizer: ewc, method.ewc.samples: 16}}
   - {name: LoRA, overrides: {model.lora: 8}}
   - {name: L2 on LoRA, overrides: {model.lora: 8, regularizer: l2}}
   - {name: EWC on LoRA, overrides: {model.lora: 8, regularizer: ewc, method.ewc.samples: 16}}
