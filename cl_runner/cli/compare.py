@@ -48,6 +48,7 @@ Tuning
   tune.confirm_seeds   more seeds for the best quarter of the trials (default: 1001,1002, unless tune.seeds is given)
   tune.validation   the fraction of the training data that scores a trial (default: 0.1)
   tune.experiences  tune on only this many of the first experiences (default: all)
+  tune.stop_early   true stops all but the best quarter of the trials after a third of the experiences (default: false)
   tune.overrides    settings for the trials alone, such as tune.overrides.dataset=fashion_mnist
   tune.metric       a validation metric, such as val_forgetting (default: the final validation score)
   tune.defaults_first  whether the first trial has the default settings (default: true)

@@ -9,8 +9,9 @@ from pathlib import Path
 from cl_runner.config.hydra_settings import HydraCallbacks, HydraSettings
 from cl_runner.config.keys import Config
 from cl_runner.jobs import reporting
-from cl_runner.jobs.job import Job, Outcome, check_settings
-from cl_runner.jobs.launchers import InlineLauncher, Launcher, make_launcher
+from cl_runner.jobs.job import AfterJob, Job, Outcome, check_settings, ignore
+from cl_runner.jobs.joblib_launcher import JoblibLauncher
+from cl_runner.jobs.launchers import InlineLauncher, Launcher, PluginLauncher
 from cl_runner.jobs.matching import is_finished, is_measured
 from cl_runner.jobs.plan import Plan, PlannedJob
 from cl_runner.jobs.worker import JobOptions
@@ -32,17 +33,22 @@ class Executor:
         self.out, self.dry_run = out, dry_run
         self.failures: dict[Path, Outcome] = {}
         self._launcher, self._options = launcher, options
+        self._workers = launcher if isinstance(launcher, JoblibLauncher) else None
         self._all_folders: set[Path] = set()
         self._pace = reporting.Pace()
+        self._started_early: dict[Path, PlannedJob] = {}  # until their plan is run
 
     @property
     def exit_status(self) -> int:
         return 1 if self.failures else 0
 
-    def run(self, plan: Plan, hide_warnings: bool = False, jobs_later: int = 0) -> dict[Path, Outcome]:
+    def run(
+        self, plan: Plan, hide_warnings: bool = False, jobs_later: int = 0, after_job: AfterJob = ignore
+    ) -> dict[Path, Outcome]:
         """Run the jobs that have not finished, and return every job's outcome by its folder. A dry run has none.
 
         `jobs_later` is how many jobs the command expects in later plans. The time left includes them.
+        `after_job` is the place to call `start_early`. Only a launcher that can start jobs early calls it.
         """
         self._pace.jobs_later = jobs_later
         reporting.print_earlier_defaults(plan)
@@ -50,12 +56,35 @@ class Executor:
             reporting.print_dry_run(reporting.describe_states(plan))
             return {}
         _update_records(plan)
-        outcomes = (
-            self._run_in_foreground(plan) if self._options.in_foreground else self._run_sweep(plan, hide_warnings)
-        )
+        if self._options.in_foreground:
+            outcomes = self._run_in_foreground(plan)
+        else:
+            outcomes = self._run_sweep(plan, hide_warnings, after_job)
         self._all_folders.update(outcomes)
         self.failures |= {folder: outcome for folder, outcome in outcomes.items() if not outcome.is_finished}
         return outcomes
+
+    def warm_up(self, jobs: int) -> None:
+        """Let the launcher start its workers, since at least so many jobs will come."""
+        if self._workers is not None and not self.dry_run:
+            self._workers.warm_up(jobs)
+
+    def start_early(self, plan: Plan, hide_warnings: bool = False) -> None:
+        """Queue a later plan's jobs behind the present ones, so that no worker idles. That plan must still be `run`."""
+        if self._workers is None:
+            return
+        _update_records(plan)
+        new = [each for each in plan.jobs if each.job.folder not in self._started_early]
+        if pending := [each for each in new if not self._find_outcome(each)]:
+            self._started_early |= {each.job.folder: each for each in pending}
+            options = replace(self._options, hide_warnings=hide_warnings)
+            self._workers.submit([each.job for each in pending], options, plan.out)
+
+    def close(self) -> None:
+        """End the launcher's workers. Jobs that were started early and not waited for can resume later."""
+        if self._workers is not None:
+            self._workers.close()
+        _mark_interrupted(each.job for each in self._started_early.values())
 
     def ignore_failures(self, jobs: Iterable[Job]) -> None:
         """Leave these jobs out of the list of failures and the exit status, as for tuning trials that diverged."""
@@ -73,9 +102,15 @@ class Executor:
         (outcome,) = self._launcher.launch([job], self._options, plan.out)
         return {job.folder: outcome}
 
-    def _run_sweep(self, plan: Plan, hide_warnings: bool) -> dict[Path, Outcome]:
-        outcomes = {each.job.folder: outcome for each in plan.jobs if (outcome := self._find_outcome(each))}
-        pending = [each for each in plan.jobs if each.job.folder not in outcomes]
+    def _run_sweep(self, plan: Plan, hide_warnings: bool, after_job: AfterJob) -> dict[Path, Outcome]:
+        outcomes, pending = {}, []
+        for each in plan.jobs:
+            if early := self._started_early.pop(each.job.folder, None):
+                pending.append(early)
+            elif outcome := self._find_outcome(each):
+                outcomes[each.job.folder] = outcome
+            else:
+                pending.append(each)
         reporting.print_start(plan, pending, skipped=sum(outcome.is_finished for outcome in outcomes.values()))
         if not pending:
             return outcomes
@@ -83,11 +118,16 @@ class Executor:
         trained = [each.job for each in pending if not reporting.is_only_scored(each)]
         try:
             with reporting.showing_progress(trained, self._pace):
-                launched = self._launcher.launch(jobs, replace(self._options, hide_warnings=hide_warnings), plan.out)
+                options = replace(self._options, hide_warnings=hide_warnings)
+                if self._workers is None:
+                    launched = self._launcher.launch(jobs, options, plan.out)
+                else:
+                    launched = self._workers.launch(jobs, options, plan.out, after_job)
         except Interrupted as interruption:
             if self._launcher.is_remote:
                 interruption.add_note("Jobs that were submitted go on. On SLURM, scancel ends them.")
             else:
+                self.close()
                 _mark_interrupted(jobs)
             raise
         return outcomes | {outcome.folder: outcome for outcome in launched}
@@ -114,7 +154,7 @@ def open_sweep(hydra: HydraSettings, out: str | None, dry_run: bool) -> Iterator
     """Lock a sweep's folder and give its executor. The failed jobs are listed at the end."""
     callbacks = HydraCallbacks(hydra)
     with _using_folder(out, dry_run) as folder:
-        executor = Executor(folder, make_launcher(hydra), JobOptions(callbacks), dry_run)
+        executor = Executor(folder, _make_launcher(hydra), JobOptions(callbacks), dry_run)
         if dry_run:
             yield executor
             return
@@ -124,6 +164,7 @@ def open_sweep(hydra: HydraSettings, out: str | None, dry_run: bool) -> Iterator
             try:
                 yield executor
             finally:
+                executor.close()
                 executor.print_failures()
 
 
@@ -138,6 +179,17 @@ def open_single_run(hydra: HydraSettings, config: Config, dry_run: bool) -> Iter
             return
         with callbacks.around_single_run(config):
             yield executor
+
+
+def _make_launcher(hydra: HydraSettings) -> Launcher:
+    """Return the launcher that `hydra/launcher` chooses."""
+    if hydra.launcher.endswith(".BasicLauncher"):
+        return InlineLauncher(hydra)
+    if hydra.launcher.startswith("hydra_plugins.hydra_submitit_launcher."):
+        from cl_runner.jobs.submitit_launcher import SubmititLauncher  # submitit is an optional dependency
+
+        return SubmititLauncher(hydra)
+    return JoblibLauncher(hydra) if "joblib" in hydra.launcher else PluginLauncher(hydra)
 
 
 @contextmanager
@@ -185,7 +237,7 @@ def _keep_or_reopen(job: Job) -> bool:
 
 
 def _mark_interrupted(jobs: Iterable[Job]) -> None:
-    """Record the interruption of running jobs. Joblib kills its workers before they can."""
+    """Record the interruption of running jobs. The launcher kills its workers before they can."""
     for folder in (RunFolder(job.folder) for job in jobs):
         if folder.read_recorded_status() == "running":
             with suppress(UserError), locked(folder.path, timeout=1.0):

@@ -1,6 +1,6 @@
 """A job is one run as plain data. It can be sent to another process or machine, and it ends in an `Outcome`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -82,6 +82,13 @@ class Outcome:
     @property
     def is_finished(self) -> bool:
         return self.state is RunState.FINISHED
+
+
+AfterJob = Callable[[Path], None]  # called with the folder of a job that has ended
+
+
+def ignore(folder: Path) -> None:
+    """The `AfterJob` that does nothing."""
 
 
 def check_settings(job: Job) -> None:

@@ -13,17 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-_WATCH_THREAD = "parent watch"
 _held_slots: list[FileLock] = []  # this worker's slot, which it holds until it ends
-
-
-def prepare_worker(parent: int, slots: Path | None) -> None:
-    """Prepare this process before a job. `parent` is the sweep's process id. Without `slots`, all GPUs stay visible."""
-    if os.getpid() == parent:  # with one worker, joblib starts no process
-        return
-    _end_with(parent)
-    if slots is not None:
-        assign_gpu(slots)
 
 
 def needs_gpu_assignment(trainers: Iterable[dict[str, Any]]) -> bool:
@@ -71,11 +61,9 @@ def _list_visible_gpus() -> list[str]:
     return named[:present] if named else [str(index) for index in range(present)]
 
 
-def _end_with(parent: int) -> None:
+def end_with(parent: int) -> None:
     """Exit when the parent does. A worker that outlived a killed sweep would keep its folder locked."""
-    is_child = sys.platform == "win32" or os.getppid() == parent  # on Windows, a launcher may stand between the two
-    if is_child and not any(thread.name == _WATCH_THREAD for thread in threading.enumerate()):
-        threading.Thread(target=_exit_after, args=[parent], name=_WATCH_THREAD, daemon=True).start()
+    threading.Thread(target=_exit_after, args=[parent], daemon=True).start()
 
 
 def _exit_after(parent: int) -> None:

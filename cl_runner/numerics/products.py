@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from cl_runner.numerics.flops import add_flops
 
-LARGE = 2**23  # multiplications; in a smaller product, oneDNN's slower start outweighs its speed
+LARGE = 2**21  # multiplications; in a smaller product, oneDNN's slower start outweighs its speed
 WIDE = 2**14  # output units
 
 

@@ -66,6 +66,7 @@ class Trial:
     values: dict[str, Any]  # by config key; a conditional key is missing where its condition does not hold
     score: float  # the mean of the tuning metric over the trial's seeds; NaN if one of them diverged
     trade_off: tuple[float, float] = (math.nan, math.nan)  # those two metrics on validation data, if it has them
+    stopped_early: bool = False  # if so, its score is that after the first experiences
 
 
 @dataclass(frozen=True)

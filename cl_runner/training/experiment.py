@@ -32,6 +32,7 @@ from cl_runner.training.torch_flags import suitable_threads
 # R grows as the square of the number of experiences, and so does a checkpoint. After the first 50 experiences, a
 # checkpoint is saved only when ten times as long has passed as the last one took.
 ALWAYS_SAVED, SAVING_RATIO = 50, 10
+TRIAL_SAVING_SECONDS = 1  # nobody reads a tuning trial's tables before its end, so it saves at most this often
 
 
 @dataclass
@@ -177,8 +178,9 @@ class Experiment:
         if experience is self.experiences[-1] and not self.evaluator.settings.allow_dead and is_dead(learner):
             raise DeadNetwork(f"{DEAD} To keep the scores of such a run, set evaluation.allow_dead=true.")
         self.position, self.fit_state = Position(self.position.fits_done + 1), FitState()
-        is_costly = time.perf_counter() - self._saved_at < SAVING_RATIO * self._saving_took
-        if self.position.fits_done <= ALWAYS_SAVED or not is_costly or self.keeps_models or self.is_over:
+        pause = SAVING_RATIO * self._saving_took if self.position.fits_done > ALWAYS_SAVED else 0
+        pause = pause if self.evaluator.settings.test else max(pause, TRIAL_SAVING_SECONDS)
+        if time.perf_counter() - self._saved_at >= pause or self.keeps_models or self.is_over:
             self._checkpoint()
 
     def _call_hook(self, hook: str, argument: Experience | Examples | None) -> None:

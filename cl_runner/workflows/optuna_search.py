@@ -80,14 +80,14 @@ class _TrialRunner:
         self.jobs: list[Job] = []  # of all trials so far
         self.metric, self.sign = "", 1  # known once a run has finished
 
-    def run(self, trials: Sequence[optuna.Trial]) -> list[float]:
-        """Run the trials, and return their signed scores."""
+    def run(self, trials: Sequence[optuna.Trial], trials_later: int) -> list[float]:
+        """Run the trials, and return their signed scores. The time left includes the later trials."""
         by_trial = [self.planner.make_jobs(expand([*self.fixed, *self._overrides(each.params)])) for each in trials]
         jobs = [job for repeats in by_trial for job in repeats]
         if not all(job.settings.get("stream.validation") for job in jobs):
             raise UserError("Tuning selects on the validation score, never on test data. Add stream.validation=0.1.")
         self.jobs += jobs
-        self.executor.run(self.planner.make_plan(jobs))
+        self.executor.run(self.planner.make_plan(jobs), jobs_later=trials_later * len(by_trial[0]))
         return [self._score(repeats) for repeats in by_trial]
 
     def format_params(self, params: Mapping[str, Any]) -> str:
@@ -176,7 +176,7 @@ def _search(
             batch.append(study.ask(distributions))
             if suggest:
                 suggest(batch[-1])
-        for trial, signed_score in zip(batch, runner.run(batch), strict=True):
+        for trial, signed_score in zip(batch, runner.run(batch, total - start - len(batch)), strict=True):
             told = study.tell(trial, signed_score)
             print(f"trial {trial.number + 1}: {runner.format_score(signed_score)}, {runner.format_params(told.params)}")
             already_stored[_identify(told)] -= 1

@@ -12,7 +12,8 @@ import yaml
 from helpers import OWN, TINY, info
 
 from cl_runner.jobs.executor import Executor
-from cl_runner.jobs.launchers import InlineLauncher, JoblibLauncher
+from cl_runner.jobs.joblib_launcher import JoblibLauncher
+from cl_runner.jobs.launchers import InlineLauncher
 
 NOTIFY = """
 from pathlib import Path
@@ -47,7 +48,7 @@ def untrained(monkeypatch):
     def note(executor, plan):
         sweeps.append(SimpleNamespace(folder=plan.out, launcher=executor._launcher))
 
-    monkeypatch.setattr(Executor, "_run_sweep", lambda executor, plan, _: note(executor, plan) or {})
+    monkeypatch.setattr(Executor, "_run_sweep", lambda executor, plan, *_: note(executor, plan) or {})
     monkeypatch.setattr("cl_runner.workflows.sweep.write_summary", lambda *_: None)
     return sweeps
 

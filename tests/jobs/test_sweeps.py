@@ -129,6 +129,19 @@ def test_a_killed_worker_fails_its_own_job_alone(cli):
     assert statuses("grid") == ["failed", "finished"]
 
 
+def test_jobs_fail_if_none_ends_within_the_launchers_timeout(cli):
+    outcome = cli("-m", *TINY, "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.timeout=0.01", "out=grid")
+    assert outcome.status == 1
+    assert "2 of 2 jobs failed" in outcome.err and "no job ended within hydra.launcher.timeout=0.01" in outcome.err
+
+
+def test_a_setting_of_joblib_takes_effect_or_is_named(cli):
+    command = ["-m", *TINY, "seed=0,1", "hydra/launcher=joblib", "dry_run=true"]
+    assert "n_jobs=0 would run nothing" in cli(*command, "hydra.launcher.n_jobs=0").err
+    with pytest.warns(UserWarning, match="hydra.launcher.batch_size plays no part"):
+        assert cli(*command, "hydra.launcher.batch_size=4").status == 0
+
+
 @pytest.mark.slow
 def test_a_job_that_submitit_requeues_resumes(cli, tmp_path):
     """SIGUSR2 is the warning that SLURM sends before it takes a job's node away."""

@@ -200,6 +200,19 @@ def test_any_damaged_table_of_a_finished_run_is_written_again(cli, name, keep):
     assert contents("run", "*.csv") | contents("run", "stream.json") == whole
 
 
+@pytest.mark.parametrize(("seconds", "is_saved"), [(1e12, False), (0, True)])
+def test_a_trial_saves_less_often_and_ends_the_same(cli, monkeypatch, seconds, is_saved):
+    command = [*TINY, "regularizer=er", "stream.validation=0.2", "evaluation.test=false"]
+    monkeypatch.setattr("cl_runner.training.experiment.TRIAL_SAVING_SECONDS", seconds)
+    cli(*command, "out=unbroken")
+    with monkeypatch.context() as patch:
+        strike(patch, Learner, "descend", lambda learner, _: learner.experience_index == 2, interrupt)
+        assert cli(*command, "out=broken").status == 143
+    assert Path("broken/metrics.csv").exists() is is_saved
+    assert cli(*command, "out=broken").status == 0
+    assert Path("broken/R_val.csv").read_text() == Path("unbroken/R_val.csv").read_text()
+
+
 def test_a_long_stream_that_skips_costly_checkpoints_resumes_from_its_last(cli, monkeypatch):
     command = [*TINY, "regularizer=er", "stream.experiences=5"]
     cli(*command, "out=unbroken")

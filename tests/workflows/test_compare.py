@@ -193,6 +193,38 @@ def test_another_failure_in_tuning_is_an_error_and_one_of_a_final_run_is_marked(
 
 
 @pytest.mark.slow
+def test_cells_that_do_not_wait_for_each_other_give_the_same_table(run):
+    command = ["regularizer=none,er", *TINY, "stream.experiences=5", "seed=0,1", "threads=1", "tune.trials=8"]
+    command += ["tune.extra_trials=1", "tune.stop_early=true"]
+    run(*command, "out=serial")
+    run(*command, "out=parallel", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    assert table("parallel") == table("serial")
+    for part in ("tuning", "final"):
+        serial, parallel = (
+            [each["folder"].name for each in records(f"{out}/{part}")] for out in ("serial", "parallel")
+        )
+        assert parallel == serial
+    assert "All but the best 2 were stopped after 2 experiences." in Path("serial/comparison.md").read_text()
+    stopped = [each for each in records("serial/tuning") if "stream.first" in each["settings"]]
+    assert len(stopped) == 16 and {each["experiences"] for each in stopped} == {2}
+
+
+@pytest.mark.slow
+def test_a_failed_trial_on_several_workers_leaves_no_table_and_no_run_running(run):
+    command = [*OWN, "regularizer=none,saboteur", "method.saboteur.how=raise", *TINY, "seed=0,1", "tune.trials=2"]
+    with pytest.warns(UserWarning, match="saboteur has no search space"):
+        assert "on purpose" in run(*command, "out=o", "hydra/launcher=joblib", status=1).err
+    assert not Path("o/comparison.csv").exists()
+    assert "running" not in [each["status"] for each in records("o/tuning") + records("o/final")]
+    assert "saboteur" not in [each["name"] for each in records("o/final")]
+
+
+def test_early_stopping_that_cannot_apply_is_named(run):
+    with pytest.warns(UserWarning, match="tune.stop_early plays no part"):
+        run(*TINY, "tune.stop_early=true", "dry_run=true")
+
+
+@pytest.mark.slow
 def test_an_edited_method_is_tuned_again_even_where_it_diverged(run, trained):
     source = "import cl_runner\nclass Pull(cl_runner.Regularizer):\n    def penalty(self, step):\n        return {}\n"
     write("c/regularizer/pull.yaml", "pull: {_target_: edited_method.Pull}")

@@ -134,6 +134,45 @@ def test_a_trial_with_a_diverged_seed_cannot_win(searched):
     assert tuning.winner.values["regime.lr"] == max(rate for rate in rates if rate <= 0.09) < max(rates)
 
 
+def whole_stream_rates(own):
+    finished = [jobs[0].settings for jobs in own.jobs if "stream.first" not in jobs[0].settings]
+    return sorted(settings["regime.lr"] for settings in finished)
+
+
+@pytest.mark.parametrize(("line", "first"), [("stream.experiences=10", 4), ("tune.experiences=4", 2)])
+def test_the_best_quarter_go_on_and_the_whole_stream_decides(searched, line, first):
+    def score(settings):  # the short stream is easier, and favours high rates
+        return 10 + settings["regime.lr"] if settings.get("stream.first") == first else -settings["regime.lr"]
+
+    own, tuning = searched(score, *PLAIN, "stream=permuted", line, "tune.stop_early=true", "tune.extra_trials=0")
+    rates = sorted(point["regime.lr"] for point in own.points)
+    assert sorted(trial.values["regime.lr"] for trial in tuning.trials if not trial.stopped_early) == rates[-4:]
+    assert (tuning.winner.values["regime.lr"], tuning.winner.score) == (rates[-4], -rates[-4])
+    assert sorted(len(jobs) for jobs in own.jobs) == [1] * 14 + [3] * 2
+    assert (len(own.trial_jobs), own.jobs_later) == (16 + 4 + 2 * 2, 0)
+
+
+def test_the_next_quarter_go_on_if_the_first_all_diverge_later(searched):
+    lines = [*PLAIN, "tune.stop_early=true", "tune.extra_trials=0"]
+    rates = sorted(point["regime.lr"] for point in planned(*lines)["none"].points)
+
+    def score(settings):
+        return (
+            math.nan if settings["regime.lr"] >= rates[-4] and "stream.first" not in settings else settings["regime.lr"]
+        )
+
+    own, tuning = searched(score, *lines)
+    assert whole_stream_rates(own) == rates[-8:]
+    assert tuning.winner.values["regime.lr"] == rates[-5]
+
+
+@pytest.mark.parametrize("line", ["stream.first=3", "tune.trials=7"])
+def test_a_short_stream_or_few_trials_are_not_stopped(searched, line):
+    score = near("regime.lr", 0.1)
+    plain, stopping = (searched(score, *PLAIN, line, f"tune.stop_early={on}")[0] for on in ("false", "true"))
+    assert [job.folder for job in stopping.trial_jobs] == [job.folder for job in plain.trial_jobs]
+
+
 def test_a_setting_without_effect_in_tuning_keeps_its_default(searched):
     own, tuning = searched(near("regime.lr", 0.02), *PLAIN, "regularizer=ewc", "tune.experiences=1")
     assert tuning.winner.values["method.ewc.weight"] == 10 and 0.015 < tuning.winner.values["regime.lr"] < 0.025

@@ -36,6 +36,7 @@ _RING: LineStyle = {"marker": "o", "markersize": 9, "markerfacecolor": "none", "
 _CROSS: LineStyle = {"marker": "x", "markersize": 6, "color": "black", "linestyle": "none"}
 _CHOSEN: LineStyle = _RING | {"markersize": 8}
 _DIVERGED: LineStyle = _CROSS | {"markersize": 4, "color": "0.4"}
+_STOPPED: LineStyle = _DIVERGED | {"marker": "|", "markersize": 7}
 
 
 def swept_numeric_keys(groups: Sequence[RunGroup]) -> list[str]:
@@ -120,6 +121,8 @@ def plot_sensitivity(cells: Sequence[RunGroup]) -> Figure | None:
     legend.append(("chosen", _CHOSEN))
     if any(math.isnan(trial.score) for _, tuning in tunings for trial in tuning.trials):
         legend.append(("diverged", _DIVERGED))
+    if any(trial.stopped_early and not math.isnan(trial.score) for _, tuning in tunings for trial in tuning.trials):
+        legend.append(("stopped early", _STOPPED))
     grid = PanelGrid([cells[0].row.label, *[""] * (len(dimensions) - 1)], (2.4, 2.1), legend=legend)
     grid.label_axes("", capitalize(metric_label(metric, score)))
     has_several_methods = len({key.split(".")[1] for key in dimensions if key.startswith("method.")}) > 1
@@ -163,6 +166,8 @@ def _draw_trials(panel: Axes, dimension: Dimension, tuning: Tuning, style: LineS
         x = dimension.choices.index(value) if dimension.choices else value
         if math.isnan(trial.score):
             _mark_on_axis(panel, x, _DIVERGED)
+        elif trial.stopped_early:  # its score is that of a shorter stream
+            _mark_on_axis(panel, x, _STOPPED)
         else:
             panel.plot(x, scale * trial.score, **style)
         if trial is tuning.winner:

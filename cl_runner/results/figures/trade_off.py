@@ -46,7 +46,7 @@ def plot_trade_off(comparison: Comparison, styles: Mapping[Row, LineStyle]) -> F
 
 def list_trials(cell: RunGroup) -> list[Point]:
     trials = cell.tuning.trials if cell.tuning else []
-    return [trial.trade_off for trial in trials if all(map(math.isfinite, trial.trade_off))]
+    return [each.trade_off for each in trials if all(map(math.isfinite, each.trade_off)) and not each.stopped_early]
 
 
 def find_frontier(points: Sequence[Point]) -> list[Point]:

@@ -20,9 +20,7 @@ def describe_protocol(
     sentences = [*_describe_budget(table), _describe_selection(tune, tuned)]
     if tune.defaults_first:
         sentences.append("The first trial has the defaults.")
-    if tune.finalists:
-        seeds = _list_seeds(tune.confirm_seeds)
-        sentences.append(f"The best {tune.finalists} also ran with {seeds}, and their means decided.")
+    sentences += _describe_rounds(tune, [each for each in searches if groups.get(each.cell) in tuned])
     if tune.extra_trials:
         more = _count(tune.extra_trials, "extra trial")
         sentences.append(f"Where the best value was the highest or lowest, up to {more} went on beyond it.")
@@ -38,6 +36,21 @@ def describe_protocol(
     if untuned := [group.label for group in groups.values() if group not in tuned]:
         sentences.append(f"Not tuned: {listed(untuned)}.")
     return " ".join(sentences)
+
+
+def _describe_rounds(tune: Tune, searches: Sequence[Search]) -> Iterator[str]:
+    stopped = [search for search in searches if search.stops_after]
+    whole = [search for search in searches if not search.stops_after]
+    confirmed = f"also ran with {_list_seeds(tune.confirm_seeds)}, and their means decided."
+    if stopped:
+        counts = " or ".join(map(str, sorted({search.stops_after or 0 for search in stopped})))
+        yield f"All but the best {tune.quarter} were stopped after {counts} experiences."
+        if stopped[0].finalists:
+            yield f"The best {stopped[0].finalists} of the rest {confirmed}"
+        if whole:
+            yield "On a stream of under four experiences, no trial was stopped."
+    if whole and whole[0].finalists:
+        yield f"{'There, the' if stopped else 'The'} best {whole[0].finalists} {confirmed}"
 
 
 def _trains_all_units(cell: CellSpec) -> bool:

@@ -14,7 +14,7 @@ from cl_runner.config.study import name_override
 from cl_runner.config.sweep_settings import resolve_out, warn_unused_settings
 from cl_runner.jobs.executor import Executor, open_sweep
 from cl_runner.jobs.job import Job, Outcome, check_settings
-from cl_runner.jobs.plan import Planner
+from cl_runner.jobs.plan import Plan, Planner
 from cl_runner.jobs.reporting import describe_states, print_dry_run
 from cl_runner.metrics.score import Score
 from cl_runner.results.comparison import ALL_COSTS, Comparison
@@ -33,10 +33,11 @@ from cl_runner.workflows.comparison.budget import add_default_budget
 from cl_runner.workflows.comparison.caption import describe_protocol
 from cl_runner.workflows.comparison.chosen import write_chosen
 from cl_runner.workflows.comparison.options import Options, split_options
+from cl_runner.workflows.comparison.rounds import Rounds
 from cl_runner.workflows.comparison.streams import StreamSummaries
 from cl_runner.workflows.comparison.table_spec import CellSpec, TableSpec, read_table_spec
 from cl_runner.workflows.comparison.trials import reserve_heldout_validation, start_searches
-from cl_runner.workflows.comparison.tuning import Search, run_trials
+from cl_runner.workflows.comparison.tuning import Search
 from cl_runner.workflows.comparison.variants import Tuned, Variants
 from cl_runner.workflows.search_space import to_overrides
 
@@ -84,14 +85,18 @@ def run_comparison(spec: ComparisonSpec, executor: Executor, out: Path) -> Compa
     if any(out.glob("*/run.json")):
         raise UserError(f"{out} holds a sweep of cl-runner. Give the comparison another out=.")
     tuning, final = Planner(spec.composer, out / "tuning"), Planner(spec.composer, out / "final")
+    if not (tuning.out.exists() or final.out.exists()):
+        executor.warm_up(len(spec.table.cells) * max(spec.options.tune.trials, len(expand(spec.table.repeats))))
     searches = start_searches(tuning, spec.table, spec.options.tune, spec.streams, executor.dry_run)
+    if spec.options.tune.trials and spec.options.tune.stop_early and not any(each.stops_after for each in searches):
+        warnings.warn("tune.stop_early plays no part, since it needs 8 trials and 4 experiences.", stacklevel=2)
     _check_before_training(spec, searches, final)
     variants = Variants(spec.composer, spec.table, spec.options, out)
     variants.check()
     if executor.dry_run:
         _print_dry_run(spec.table, searches, final, variants)
         return None
-    if not _tune(executor, tuning, searches, spec.table):
+    if not _tune(executor, tuning, final, searches, spec.table):
         return None
     return _run_winners(executor, final, searches, spec, variants)
 
@@ -146,22 +151,21 @@ def _check_before_training(spec: ComparisonSpec, searches: Sequence[Search], fin
             raise UserError(f"There is no metric {metric}. {suggestion(metric, {*known, *of_heldout, *ALL_COSTS})}")
 
 
-def _tune(executor: Executor, planner: Planner, searches: Sequence[Search], table: TableSpec) -> bool:
-    """Run the rounds of all cells' searches side by side. Return False if an error has stopped them."""
-    jobs = [job for search in searches for job in search.trial_jobs]
-    final_runs = len(table.cells) * len(expand(table.repeats))
-    if jobs:
-        trial_runs = len({job.folder for search in searches for job in search.planned_jobs})
+def _tune(executor: Executor, tuning: Planner, final: Planner, searches: Sequence[Search], table: TableSpec) -> bool:
+    """Run the searches. Return False if an error has stopped them."""
+
+    def plan_final_runs(search: Search) -> Plan:
+        overrides = _list_final_overrides(search, search.summarize())
+        return final.make_plan(_make_final_jobs(final, search.cell, overrides, table))
+
+    repeats = len(expand(table.repeats))
+    if trial_runs := len({job.folder for search in searches for job in search.planned_jobs}):
         print(
             f"Tuning, on validation data: {trial_runs} trial runs, and a few more around the best. "
-            f"Then come {final_runs} final runs.",
+            f"Then come {len(table.cells) * repeats} final runs.",
             flush=True,
         )
-    while jobs:
-        if not run_trials(executor, planner, searches, jobs, final_runs):
-            return False
-        jobs = [job for search in searches for job in search.add_next_round()]
-    return True
+    return Rounds(executor, tuning, searches, plan_final_runs, repeats).run()
 
 
 def _run_winners(

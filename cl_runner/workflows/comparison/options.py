@@ -37,6 +37,8 @@ class Tune:
             stream's epochs.
         confirm_seeds: More seeds for the best quarter of the trials, if there are at least 8 trials. Unless this key
             or `seeds` is given, they are 1001 and 1002.
+        stop_early: Whether the trials first run on a third of the experiences, and only the best quarter go on to the
+            whole stream. It needs at least 8 trials and 4 experiences.
     """
 
     trials: Natural = 16
@@ -49,11 +51,12 @@ class Tune:
     defaults_first: bool = True
     joint_length: bool = True
     confirm_seeds: list[Natural] = field(default_factory=list)
+    stop_early: bool = False
 
     @property
-    def finalists(self) -> int:
-        """The number of best trials that also run on `confirm_seeds`: a quarter, if that is at least two."""
-        return self.trials // 4 if self.confirm_seeds and self.trials >= 8 else 0
+    def quarter(self) -> int:
+        """A quarter of the trials, if that is at least two, and else 0."""
+        return self.trials // 4 if self.trials >= 8 else 0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Sets up the tuning of a comparison: what each cell searches, in trials that never see the test set."""
 
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -60,7 +61,7 @@ def _start_search(
     overrides = apply_changes(composer, [*cell.overrides, *pooled], tune.overrides)
     overrides += [name_override(cell.row.name), *_list_trial_overrides(composer, cell, tune, metric)]
     repeats = _with_seeds(overrides, tune.seeds)
-    confirming = _with_seeds(overrides, tune.confirm_seeds if tune.finalists else [])
+    confirming = _with_seeds(overrides, tune.confirm_seeds if tune.quarter else [])
     if streams.has_data or not dry_run:  # a dry run downloads nothing just for this
         leaving_out = streams.find_validation_overrides([*repeats, *confirming])
         repeats, confirming = ([[*run, *leaving_out] for run in runs] for runs in (repeats, confirming))
@@ -73,6 +74,9 @@ def _start_search(
     if tune.joint_length and cell.row.baseline == "joint":
         space = _add_joint_length(space, cell, table, tune)
     search = Search(cell, space, tune, planner, repeats, confirming, metric)
+    if tune.stop_early and tune.quarter:
+        experiences = min(len(streams.summarize(composer.compose(run)).units) for run in repeats)
+        search.stops_after = max(2, math.ceil(experiences / 3)) if experiences >= 4 else None
     search.add_first_round()
     return search
 

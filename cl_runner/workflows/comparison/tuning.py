@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from cl_runner.config.overrides import Override
-from cl_runner.jobs.executor import Executor
 from cl_runner.jobs.job import Job, check_settings
 from cl_runner.jobs.plan import Planner
 from cl_runner.results.best import primary_metric
@@ -31,15 +30,18 @@ class Search:
 
     1. The first trials choose `stream.outputs`, the output units that the loss covers.
     2. The other planned trials use the units that won.
-    3. The best trials are confirmed on more seeds.
-    4. Extra trials change one setting of the winner at a time.
+    3. If the trials so far were stopped early, the best of them run on the whole stream.
+    4. The best trials are confirmed on more seeds.
+    5. Extra trials change one setting of the winner at a time.
 
     Attributes:
         repeats: The overrides of each of a trial's runs, without the searched values.
         confirming: The same, for the seeds that confirm a trial.
         metric: The column of metrics.csv that scores a trial. None is the validation score.
+        stops_after: The number of experiences on which a planned trial runs at first. None is all of them.
         points: The searched values of each trial so far.
         jobs: For each point, the jobs of its repeats, followed by those that confirm it.
+        replaced: The short jobs of the trials that went on to the whole stream.
         waiting: The jobs of round 2 with the default units. They are checked and counted before round 1 has run.
         extra: How many of the last points are extra trials.
     """
@@ -51,26 +53,37 @@ class Search:
     repeats: list[list[Override]] = field(default_factory=list)
     confirming: list[list[Override]] = field(default_factory=list)
     metric: str | None = None
+    stops_after: int | None = None
     points: list[Point] = field(default_factory=list)
     jobs: list[list[Job]] = field(default_factory=list)
+    replaced: list[Job] = field(default_factory=list)
     waiting: list[list[Job]] = field(default_factory=list)
     extra: int = 0
 
     @property
     def trial_jobs(self) -> list[Job]:
         """The jobs of all rounds so far."""
-        return [job for jobs in self.jobs for job in jobs]
+        return [job for jobs in (self.replaced, *self.jobs) for job in jobs]
 
     @property
     def planned_jobs(self) -> list[Job]:
         """The jobs of all rounds so far, and those that wait for round 1."""
-        return [job for jobs in (*self.jobs, *self.waiting) for job in jobs]
+        return [*self.trial_jobs, *(job for jobs in self.waiting for job in jobs)]
+
+    @property
+    def finalists(self) -> int:
+        """The number of best trials that also run on the confirming seeds."""
+        if not self.confirming:
+            return 0
+        return max(2, self.tune.quarter // 2) if self.stops_after else self.tune.quarter
 
     @property
     def jobs_later(self) -> int:
         """The number of jobs in the rounds to come, apart from extra trials, which cannot be foreseen."""
         will_confirm = bool(self.jobs) and all(len(jobs) == len(self.repeats) for jobs in self.jobs)
-        return sum(map(len, self.waiting)) + will_confirm * self.tune.finalists * len(self.confirming)
+        to_confirm = will_confirm * self.finalists * len(self.confirming)
+        to_finish = self.tune.quarter * len(self.repeats) if self.stops_after and not self.replaced else 0
+        return sum(map(len, self.waiting)) + to_finish + to_confirm
 
     @property
     def tunes_length(self) -> bool:
@@ -81,8 +94,8 @@ class Search:
         chooses_units = points and UNITS in points[0]
         first = len(self.space.list_first_round(self.tune.defaults_first)) if chooses_units else len(points)
         for point in points[:first]:
-            self._add_trial(point, self.repeats)
-        self.waiting = [self._make_jobs(point, self.repeats) for point in points[first:]]
+            self._add_trial(point, self._first_repeats)
+        self.waiting = [self._make_jobs(point, self._first_repeats) for point in points[first:]]
 
     def add_next_round(self) -> list[Job]:
         """Return the jobs of the next round, or none if the search is over. The trials so far must have ended."""
@@ -90,11 +103,14 @@ class Search:
         if self.waiting:
             units, self.waiting = tuning.winner.values[UNITS] if tuning and tuning.winner else None, []
             points = self.space.list_points(self.tune.trials, self.tune.defaults_first, units)[len(self.points) :]
-            return [job for point in points for job in self._add_trial(point, self.repeats)]
+            return [job for point in points for job in self._add_trial(point, self._first_repeats)]
         if tuning is None or tuning.winner is None:
             return []
+        if tuning.winner.stopped_early:  # also if all that went on have diverged
+            return self._finish(self._rank(tuning.trials, tuning.metric)[: self.tune.quarter])
         if self.confirming and not self._is_confirmed(tuning.winner):
-            return self._confirm(self._rank(tuning.trials, tuning.metric)[: self.tune.finalists])
+            best = self._rank(tuning.trials, tuning.metric)[: self.finalists]
+            return self._confirm([trial for trial in best if not trial.stopped_early])
         if self.extra == self.tune.extra_trials:
             return []
         proposed = list(propose_defaults(tuning.winner, self.space)) if self._may_miss_effects else []
@@ -115,7 +131,8 @@ class Search:
             known = [name for name in run.metrics if name.startswith("val_") and math.isfinite(run.final(name))]
             raise UserError(f"The trials of {self.cell.label} have no value of {metric}. {suggestion(metric, known)}")
         trials = [
-            Trial(point, fmean(read_scores(jobs, metric))) for point, jobs in zip(self.points, self.jobs, strict=True)
+            Trial(point, fmean(read_scores(jobs, metric)), stopped_early=self._is_short(jobs[0]))
+            for point, jobs in zip(self.points, self.jobs, strict=True)
         ]
         if run and all(f"val_{name}" in run.metrics for name in TRADE_OFF):
             for number, jobs in enumerate(self.jobs):
@@ -160,10 +177,10 @@ class Search:
             return
         winner = tuning.winner
         tied = [trial.values for trial in self._list_best(tuning)[1:]]
-        if tied and len(tied) == len(tuning.trials) - 1:
+        if tied and len(tied) == sum(not trial.stopped_early for trial in tuning.trials) - 1:
             kept = "keeps its defaults" if self.tune.defaults_first else "takes the first"
             yield (
-                f"{self.cell.label}: all {len(tuning.trials)} trials scored the same, so it {kept}. The searched "
+                f"{self.cell.label}: all {len(tied) + 1} trials scored the same, so it {kept}. The searched "
                 "settings had no effect in tuning, or the validation examples are too few to show one."
             )
         elif self._may_miss_effects:
@@ -199,6 +216,21 @@ class Search:
     @property
     def _has_other_stream(self) -> bool:
         return bool(self.tune.experiences or self.tune.overrides or self.jobs[0][0].settings.get(VALIDATED_ONLY))
+
+    @property
+    def _first_repeats(self) -> list[list[Override]]:
+        first = [Override.of("++stream.first", self.stops_after)] if self.stops_after else []
+        return [[*repeat, *first] for repeat in self.repeats]
+
+    def _is_short(self, job: Job) -> bool:
+        return self.stops_after is not None and job.settings.get("stream.first") == self.stops_after
+
+    def _finish(self, trials: Sequence[Trial]) -> list[Job]:
+        """Run these trials on the whole stream."""
+        for trial in trials:
+            self.replaced += self._get_jobs(trial)
+            self._get_jobs(trial)[:] = self._make_jobs(trial.values, self.repeats)
+        return [job for trial in trials for job in self._get_jobs(trial)]
 
     def _make_jobs(self, point: Point, repeats: Sequence[Sequence[Override]]) -> list[Job]:
         return self.planner.make_jobs([[*repeat, *to_overrides(point, self.space)] for repeat in repeats])
@@ -239,9 +271,10 @@ class Search:
         run, defaults = self._read_any_run(), self.points[0]
         sign = run.score.sign_of(metric) if run else 1
 
-        def order(trial: Trial) -> tuple[bool, float, int]:
+        def order(trial: Trial) -> tuple[bool, bool, float, int]:
             changed = [key for key, value in trial.values.items() if key not in defaults or defaults[key] != value]
-            return not self._is_confirmed(trial), -sign * trial.score, len(changed) if self.tune.defaults_first else 0
+            changes = len(changed) if self.tune.defaults_first else 0
+            return trial.stopped_early, not self._is_confirmed(trial), -sign * trial.score, changes
 
         return sorted((trial for trial in trials if math.isfinite(trial.score)), key=order)
 
@@ -249,7 +282,7 @@ class Search:
         """Return the winner, and then the trials with the same mean score on the seeds that both have."""
         assert tuning.winner is not None
         best, winning_scores = [tuning.winner], read_scores(self._get_jobs(tuning.winner), tuning.metric)
-        for trial in tuning.trials:
+        for trial in (trial for trial in tuning.trials if not trial.stopped_early):
             scores = read_scores(self._get_jobs(trial), tuning.metric)
             if trial is not tuning.winner and fmean(scores) == fmean(winning_scores[: len(scores)]):
                 best.append(trial)
@@ -267,18 +300,3 @@ class Search:
         except Exception:  # a user's class may reject a value with any error
             return False
         return True
-
-
-def run_trials(
-    executor: Executor, planner: Planner, searches: Sequence[Search], jobs: Sequence[Job], final_runs: int
-) -> bool:
-    """Run one round of all searches. Return False if a trial has failed, and neither diverged nor was refused."""
-
-    def has_diverged(job: Job) -> bool:
-        return planner.read_status(job).state is RunState.DIVERGED
-
-    # With the same code and data, a trial would diverge again. The winner's warnings are shown after tuning.
-    plan = planner.make_plan(job for job in jobs if not has_diverged(job))
-    executor.run(plan, hide_warnings=True, jobs_later=final_runs + sum(search.jobs_later for search in searches))
-    executor.ignore_failures([*filter(has_diverged, jobs), *(job for each in searches for job in each.list_refused())])
-    return not any(job.folder in executor.failures for job in jobs)
