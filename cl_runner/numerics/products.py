@@ -8,7 +8,7 @@ on a timing, so that a seed gives the same bytes each time.
 import functools
 import platform
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -40,9 +40,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def apply_output_layer(layer: nn.Module, x: Tensor) -> Tensor:
-    """Return `layer(x)` for a matrix x and the output layer of a language model."""
-    if type(layer) is nn.Linear and layer.out_features >= WIDE and has_amd_and_onednn() and _suits_onednn(x, WIDE):
-        return _Linear.apply(x, layer.weight, layer.bias)
+    """Return `layer(x)` for a matrix x and the output layer of a language model.
+
+    `nn.Linear` gives its weight's gradient as a view. Autograd would then need a third matrix of that size to add the
+    gradient of a tied embedding.
+    """
+    is_plain = type(layer) is nn.Linear and not (layer._forward_hooks or layer._forward_pre_hooks)
+    if is_plain and len(weight := cast(Tensor, layer.weight)) >= WIDE and _suits_onednn(x, WIDE):
+        return _Linear.apply(x, weight, layer.bias)
     return layer(x)
 
 
@@ -57,11 +62,13 @@ def _suits_onednn(rows: Tensor, width: int) -> bool:
 
 
 class _Linear(torch.autograd.Function):
-    """`F.linear` through oneDNN, in the backward pass too."""
+    """`F.linear` through the faster library, in the backward pass too."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, weight)
+        if not has_amd_and_onednn():
+            return F.linear(x, weight, bias)
         add_flops(2 * x.numel() * len(weight))
         dense = weight if weight.is_contiguous() or weight.t().is_contiguous() else weight.contiguous()
         return torch.ops.mkldnn._linear_pointwise(x, dense, bias, "none", [], "")

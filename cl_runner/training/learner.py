@@ -106,6 +106,7 @@ class Learner:
         elif self.backend.allows_fast_path:
             step = self.training_loss.backward_without_autograd(batch, self.experience_index, self.steps)
         if step is None:
+            self.model.clear_gradients()  # already now, so that the activations can take their memory
             loss, step = self.loss(batch)
             self.backward(loss)
         return step

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -36,9 +37,9 @@ class Timing:
     peak_mb: float
 
 
-def time_process(*command: object) -> tuple[float, float, str]:
-    """Run a command, and return its seconds, its peak memory in MB and its last line of output."""
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # NumPy's threads would slow Avalanche down
+def time_process(*command: object, **variables: str) -> tuple[float, float, str]:
+    """Run a command with these environment variables. Return its seconds, its peak memory in MB and its last line of output."""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables  # NumPy's threads would slow Avalanche down
     arguments = [sys.executable, "-S", "-c", STOPWATCH, *map(str, command)]
     process = subprocess.run(arguments, capture_output=True, text=True, env=environment, check=False)
     if process.returncode:
@@ -66,20 +67,23 @@ def reporting_stolen_time() -> Iterator[None]:
         print(f"The host withheld {stolen / wanted:.0%} of the processor time.\n", flush=True)
 
 
-def time_peer(*command: object) -> Timing:
-    seconds, peak, line = time_process(*command)
+def time_peer(*command: object, **variables: str) -> Timing:
+    seconds, peak, line = time_process(*command, **variables)
     return Timing(seconds, **json.loads(line), peak_mb=peak)
 
 
-def time_command(name: str, out: Path, *overrides: str) -> tuple[float, float]:
+def time_command(name: str, out: Path, *overrides: str, **variables: str) -> tuple[float, float]:
     program = Path(sys.executable).with_name(name)
-    return time_process(program, *overrides, "trainer.accelerator=cpu", f"out={out}")[:2]
+    return time_process(program, *overrides, "trainer.accelerator=cpu", f"out={out}", **variables)[:2]
 
 
-def time_runner(out: Path, *overrides: str) -> Timing:
-    seconds, peak = time_command("cl-runner", out, *overrides)
-    metrics = read_rows(out, "metrics")[-1]
-    return Timing(seconds, read_record(out)["training_seconds"], float(metrics.get("acc") or metrics["nll"]), peak)
+def time_runner(out: Path, *overrides: str, **variables: str) -> Timing:
+    """Time a run, or the mean run of a sweep."""
+    seconds, peak = time_command("cl-runner", out, *overrides, **variables)
+    runs = [file.parent for file in out.rglob("run.json")]
+    metrics = [read_rows(run, "metrics")[-1] for run in runs]
+    training = fmean(read_record(run)["training_seconds"] for run in runs)
+    return Timing(seconds / len(runs), training, fmean(float(each.get("acc") or each["nll"]) for each in metrics), peak)
 
 
 def show(header: list[str], rows: list[list[str]]) -> None:

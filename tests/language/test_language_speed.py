@@ -61,15 +61,18 @@ def test_a_batch_gives_each_example_its_own_logits_and_gradient(tmp_path, kind, 
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch was built without oneDNN")
-def test_the_output_layer_gives_the_same_through_onednn(gpt2, monkeypatch):
+@pytest.mark.parametrize("is_amd", [False, True])
+def test_a_wide_output_layer_gives_the_same_on_each_processor(gpt2, monkeypatch, is_amd):
     network, hidden = causal(gpt2)(), torch.randn(5, 16, requires_grad=True)
     plain = network.logits(hidden)
-    for name, value in {"WIDE": 1, "LARGE": 1, "has_amd_and_onednn": lambda: True}.items():
+    for name, value in {"WIDE": 1, "LARGE": 1, "has_amd_and_onednn": lambda: is_amd}.items():
         monkeypatch.setattr(products, name, value)
     monkeypatch.setattr(products, "prefers_onednn", lambda: False)
     fast, inputs = network.logits(hidden), [hidden, network.output_layer.weight]
     assert "_Linear" in fast.grad_fn.name() and "_Linear" not in plain.grad_fn.name()
     torch.testing.assert_close(*((z, gradient_of(z.square().mean(), inputs)) for z in (fast, plain)))
+    with network.output_layer.register_forward_hook(lambda layer, inputs, logits: 2 * logits):
+        torch.testing.assert_close(network.logits(hidden), 2 * plain)
 
 
 def test_gpt2_gets_pytorchs_gelu(gpt2):

@@ -215,6 +215,7 @@ def test_onednns_products_equal_pytorchs_with_two_derivatives_and_the_same_count
     monkeypatch.setattr(products, "prefers_onednn", lambda: False)
     plain, count = results()
     monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(products, "has_amd_and_onednn", lambda: True)
     monkeypatch.setattr(products, "LARGE", 1)
     assert "_Linear" in products.linear(x, weight).grad_fn.name()
     torch.testing.assert_close(results(), (plain, count), rtol=1e-4, atol=1e-3)
@@ -286,7 +287,7 @@ def test_groups_side_by_side_each_have_their_own_gradient_and_statistics(model, 
 )
 @pytest.mark.parametrize("is_users_choice", [False, True])
 def test_freed_memory_stays_in_the_process_only_during_a_run(monkeypatch, is_users_choice):
-    psutil, size = pytest.importorskip("psutil"), 2**27  # it exceeds what glibc keeps by itself
+    psutil, size = pytest.importorskip("psutil"), 3 * 2**24  # it exceeds what glibc keeps by itself
     if is_users_choice:
         monkeypatch.setenv("MALLOC_MMAP_MAX_", "65536")
     with keeping_freed_memory():
