@@ -1,4 +1,4 @@
-"""Sets PyTorch's flags for precision and determinism, and its number of threads.
+"""Sets PyTorch's flags for precision and determinism, its algorithm for convolutions, and its number of threads.
 
 They belong to the whole process, so a run restores them when it ends.
 """
@@ -11,6 +11,7 @@ import torch
 from torch.backends import cuda, cudnn
 
 from cl_runner.models.fast.linear_stack import linear_stack
+from cl_runner.numerics.winograd import winograd_convolutions
 from cl_runner.training.learner import Learner
 
 SMALL_STEP = 2**21  # multiplications in a forward pass; the usual MLP on MNIST has 0.9 million at batch 10
@@ -28,6 +29,7 @@ def torch_flags(tf32: bool, benchmark: bool, deterministic: bool | Literal["warn
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
+        undo.enter_context(winograd_convolutions())
         switch(cudnn, "benchmark", benchmark)
         switch(cudnn, "deterministic", not benchmark)
         try:

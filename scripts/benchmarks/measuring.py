@@ -38,7 +38,7 @@ class Timing:
 
 
 def time_process(*command: object, **variables: str) -> tuple[float, float, str]:
-    """Run a command with these environment variables. Return its seconds, its peak memory in MB and its last line of output."""
+    """Run a command with more environment variables. Return its seconds, peak memory in MB and last line of output."""
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables  # NumPy's threads would slow Avalanche down
     arguments = [sys.executable, "-S", "-c", STOPWATCH, *map(str, command)]
     process = subprocess.run(arguments, capture_output=True, text=True, env=environment, check=False)
