@@ -179,7 +179,7 @@ class Experiment:
             raise DeadNetwork(f"{DEAD} To keep the scores of such a run, set evaluation.allow_dead=true.")
         self.position, self.fit_state = Position(self.position.fits_done + 1), FitState()
         pause = SAVING_RATIO * self._saving_took if self.position.fits_done > ALWAYS_SAVED else 0
-        pause = pause if self.evaluator.settings.test else max(pause, TRIAL_SAVING_SECONDS)
+        pause = max(pause, TRIAL_SAVING_SECONDS) if self.evaluator.settings.test is False else pause
         if time.perf_counter() - self._saved_at >= pause or self.keeps_models or self.is_over:
             self._checkpoint()
 

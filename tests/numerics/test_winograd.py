@@ -106,7 +106,7 @@ def test_a_run_uses_it_and_learns_the_same_weights(monkeypatch):
             cl_runner.SplitStream(experiences=2, samples=32, test_samples=8),
             cl_runner.Regime(batch_size=16),
         )
-        return cl_runner.run(cl_runner.digits(), stream=stream, model=model, regime=regime).model.state_dict()
+        return cl_runner.run(cl_runner.digits(), stream=stream, model=model, regime=regime).model.network.state_dict()
 
     fast = train()
     assert len(calls) == 4

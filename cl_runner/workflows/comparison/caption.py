@@ -41,7 +41,7 @@ def describe_protocol(
 def _describe_rounds(tune: Tune, searches: Sequence[Search]) -> Iterator[str]:
     stopped = [search for search in searches if search.stops_after]
     whole = [search for search in searches if not search.stops_after]
-    confirmed = f"also ran with {_list_seeds(tune.confirm_seeds)}, and their means decided."
+    confirmed = tune.confirm_seeds and f"also ran with {_list_seeds(tune.confirm_seeds)}, and their means decided."
     if stopped:
         counts = " or ".join(map(str, sorted({search.stops_after or 0 for search in stopped})))
         yield f"All but the best {tune.quarter} were stopped after {counts} experiences."

@@ -22,6 +22,7 @@ from cl_runner.data.sources import limits
 from cl_runner.data.sources.csv import csv
 from cl_runner.data.sources.tables import unpacking
 from cl_runner.data.sources.tables.delimited import DelimitedReader
+from cl_runner.data.sources.tables.workbook import open_sheet
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Made categories|Filled empty|In '.*no category)")
 ROWS = np.arange(48)
@@ -186,17 +187,27 @@ def test_each_row_of_merged_cells_has_their_value(tmp_path):
         assert_same(csv(path, "species"), read(tmp_path, frame.to_csv(index=False)))
 
 
-def test_merged_cells_of_an_ods_file_are_refused_by_name(tmp_path):
+def write_ods(path, second_site):
+    """Without a second site, the first one's cell is merged across both rows."""
+
     def cell(text, span=1):
         attributes = f'office:value-type="string" table:number-rows-spanned="{span}"'
         return f"<table:table-cell {attributes}><text:p>{text}</text:p></table:table-cell>"
 
-    rows = [cell("site") + cell("species"), cell("north", 2) + cell("ash"), "<table:covered-table-cell/>" + cell("elm")]
+    sites = [cell("north"), cell(second_site)] if second_site else [cell("north", 2), "<table:covered-table-cell/>"]
+    rows = [cell("site") + cell("species"), sites[0] + cell("ash"), sites[1] + cell("elm")]
     table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-    with zipfile.ZipFile(path := tmp_path / "plants.ods", "w") as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         archive.writestr("content.xml", f'<table:table table:name="Data">{table}</table:table>')
+
+
+def test_an_ods_file_is_read_unless_it_has_merged_cells(tmp_path):
+    write_ods(path := tmp_path / "plants.ods", "south")
+    sheet = open_sheet(path, path, "species", None, None)
+    assert (sheet.header, sheet.block.columns[0].tolist()) == (["site", "species"], ["north", "south"])
+    write_ods(path, None)
     with pytest.raises(cl_runner.UserError, match="merged across rows"):
         csv(path, "species")
 

@@ -1,13 +1,14 @@
 """Reads spreadsheet files. It finds the sheet with the table, and restores merged cells and error values."""
 
 import re
+import warnings
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineWorkbook
+from python_calamine import CalamineWorkbook, MergedCellsNotSupported
 
 from cl_runner.data.sources.labels import listing
 from cl_runner.data.sources.tables.reader import (
@@ -31,7 +32,8 @@ CellRange = tuple[tuple[int, int], tuple[int, int]]  # the row and column of its
 
 
 def open_sheet(path: Path, file: Path, label: Column, header: bool | None, sheet: Column | None) -> TableReader:
-    with reading(path, "a workbook"), file.open("rb") as raw:
+    with reading(path, "a workbook"), file.open("rb") as raw, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The default load_merged_cells")  # pandas relies on it, but reads no ranges
         _check_extents(path, file)
         frames = pd.read_excel(raw, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     if sheet is not None and str(sheet) not in frames:
@@ -50,7 +52,7 @@ def open_sheet(path: Path, file: Path, label: Column, header: bool | None, sheet
     grid = frames[preview.name].to_numpy(object, copy=True)
     with reading(path, "a workbook"), file.open("rb") as raw:
         _restore_errors(grid, file, preview.name)
-        ranges = CalamineWorkbook.from_filelike(raw).get_sheet_by_name(preview.name).merged_cell_ranges
+        ranges = _list_merged_cells(CalamineWorkbook.from_filelike(raw), preview.name)
     body = grid[end:]
     blank = InMemoryReader(path, names, Block(np.empty(0), []))
     kept = np.flatnonzero([blank.holds_data([str(cell) for cell in row]) for row in body])
@@ -59,6 +61,13 @@ def open_sheet(path: Path, file: Path, label: Column, header: bool | None, sheet
     _fill_merged_rows(path, grid, [each for each in ranges or [] if each[0][0] >= end])
     names += [""] * (body.shape[1] - len(names))  # so that stray cells beside the table get a note
     return InMemoryReader(path, names, Block(kept + end + 1, [infer_type(column) for column in body[kept].T]))
+
+
+def _list_merged_cells(workbook: CalamineWorkbook, sheet: str) -> list[CellRange] | None:
+    try:
+        return workbook.get_sheet_by_name(sheet, load_merged_cells=True).merged_cell_ranges
+    except MergedCellsNotSupported:  # an ods file
+        return None
 
 
 def _fill_merged_rows(path: Path, grid: np.ndarray, ranges: list[CellRange]) -> None:
