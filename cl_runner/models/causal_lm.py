@@ -21,7 +21,7 @@ from cl_runner.models.hub.lora import Rank, add_adapters, choose_layers_below
 from cl_runner.models.hub.packing import Packing, pack
 from cl_runner.models.introspection import eval_mode, trainable
 from cl_runner.numerics.device import on_host, upload
-from cl_runner.numerics.products import apply_output_layer
+from cl_runner.numerics.output_layer import apply_output_layer, fused_cross_entropy
 from cl_runner.support.checks import Count, Positive, checked, warn_unused
 from cl_runner.support.errors import UserError, missing_extra
 
@@ -85,6 +85,11 @@ class CausalLM(PretrainedBackbone):
         """Return the logits, in float32 at least, for rows of the network's outputs with shape [tokens, features]."""
         logits = self._run_head(hidden) if self.changes_logits else apply_output_layer(self.output_layer, hidden)
         return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+    def cross_entropy(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """Return each row's loss: `F.cross_entropy(self.logits(hidden), targets, reduction="none")`, but faster."""
+        losses = None if self.changes_logits else fused_cross_entropy(self.output_layer, hidden, targets)
+        return F.cross_entropy(self.logits(hidden), targets, reduction="none") if losses is None else losses
 
     def enable_gradient_checkpointing(self) -> None:
         # Later versions of transformers 5 have a new name for it.

@@ -8,16 +8,15 @@ on a timing, so that a seed gives the same bytes each time.
 import functools
 import platform
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cl_runner.numerics.flops import add_flops
 
 LARGE = 2**21  # multiplications; in a smaller product, oneDNN's slower start outweighs its speed
-WIDE = 2**14  # output units
 
 
 @functools.cache
@@ -34,34 +33,22 @@ def prefers_onednn() -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `F.linear(x, weight, bias)` for a matrix x."""
-    if not (prefers_onednn() and _suits_onednn(x, len(weight))):
+    if not (prefers_onednn() and is_large_on_cpu(x, len(weight))):
         return F.linear(x, weight, bias)
-    return _Linear.apply(x, weight, bias)
-
-
-def apply_output_layer(layer: nn.Module, x: Tensor) -> Tensor:
-    """Return `layer(x)` for a matrix x and the output layer of a language model.
-
-    `nn.Linear` gives its weight's gradient as a view. Autograd would then need a third matrix of that size to add the
-    gradient of a tied embedding.
-    """
-    is_plain = type(layer) is nn.Linear and not (layer._forward_hooks or layer._forward_pre_hooks)
-    if is_plain and len(weight := cast(Tensor, layer.weight)) >= WIDE and _suits_onednn(x, WIDE):
-        return _Linear.apply(x, weight, layer.bias)
-    return layer(x)
+    return Linear.apply(x, weight, bias)
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """Return a @ b for two matrices."""
-    return _Linear.apply(a, b.t(), None) if prefers_onednn() and _suits_onednn(a, b.shape[1]) else a.mm(b)
+    return Linear.apply(a, b.t(), None) if prefers_onednn() and is_large_on_cpu(a, b.shape[1]) else a.mm(b)
 
 
-def _suits_onednn(rows: Tensor, width: int) -> bool:
+def is_large_on_cpu(rows: Tensor, width: int) -> bool:
     is_plain = rows.is_cpu and rows.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return is_plain and rows.numel() * width >= LARGE
 
 
-class _Linear(torch.autograd.Function):
+class Linear(torch.autograd.Function):
     """`F.linear` through the faster library, in the backward pass too."""
 
     @staticmethod

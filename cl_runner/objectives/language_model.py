@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import Any, Literal, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_runner.data.documents import Chat, Document, Pair, Question, Text
@@ -81,12 +80,12 @@ class LanguageModel(Objective):
 
     def loss(self, outputs: Tensor, view: Batch) -> Tensor:
         scored = find_scored(view)
-        targets = take(view.y, scored)
+        network, targets = cast(CausalLM, self.network), take(view.y, scored)
 
-        def cross_entropy(logits: Tensor, rows: slice) -> Tensor:
-            return F.cross_entropy(logits, targets[rows], reduction="sum")
+        def cross_entropy(hidden: Tensor, rows: slice) -> Tensor:
+            return network.cross_entropy(hidden, targets[rows]).sum()
 
-        return sum_over_tokens(cast(CausalLM, self.network), take(outputs, scored), cross_entropy) / len(scored)
+        return sum_over_tokens(network, take(outputs, scored), cross_entropy) / len(scored)
 
     def loss_count(self, batch: Batch) -> int:
         return int((on_host(batch.y) != UNSCORED).sum())
@@ -131,10 +130,7 @@ class LanguageModel(Objective):
             batch = self.learner.place(on_cpu)
             scored = find_scored(batch)
             hidden, targets = take(network(batch.x), scored), take(batch.y, scored)
-            losses = [
-                F.cross_entropy(network.logits(hidden[rows]), targets[rows], reduction="none")
-                for rows in list_pieces(network, len(hidden))
-            ]
+            losses = [network.cross_entropy(hidden[rows], targets[rows]) for rows in list_pieces(network, len(hidden))]
             sums.index_add_(0, positions[find_scored(on_cpu) // batch.x.shape[1]], torch.cat(losses).cpu().double())
         if not sums.isfinite().all():
             raise Diverged("the network's outputs are not finite")

@@ -32,7 +32,7 @@ def rows_of(network, documents, max_length=64):
 def scored_loss(network, batch):
     scored = pieces.find_scored(batch)
     hidden, targets = pieces.take(network(batch.x), scored), pieces.take(batch.y, scored)
-    term = lambda logits, rows: torch.nn.functional.cross_entropy(logits, targets[rows], reduction="sum")  # noqa: E731
+    term = lambda piece, rows: network.cross_entropy(piece, targets[rows]).sum()  # noqa: E731
     return pieces.sum_over_tokens(network, hidden, term) / len(scored)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tiny_language_models import causal, load_plainly, save_language_model
 
 from cl_runner.models.hub.packing import pack
-from cl_runner.numerics import products
+from cl_runner.numerics import output_layer, products
 from cl_runner.numerics.vectors import gradient_of
 
 LENGTHS = [12, 1, 5, 3, 7, 2, 2, 4]
@@ -65,14 +65,43 @@ def test_a_batch_gives_each_example_its_own_logits_and_gradient(tmp_path, kind, 
 def test_a_wide_output_layer_gives_the_same_on_each_processor(gpt2, monkeypatch, is_amd):
     network, hidden = causal(gpt2)(), torch.randn(5, 16, requires_grad=True)
     plain = network.logits(hidden)
-    for name, value in {"WIDE": 1, "LARGE": 1, "has_amd_and_onednn": lambda: is_amd}.items():
+    for name, value in {"LARGE": 1, "has_amd_and_onednn": lambda: is_amd}.items():
         monkeypatch.setattr(products, name, value)
     monkeypatch.setattr(products, "prefers_onednn", lambda: False)
+    monkeypatch.setattr(output_layer, "WIDE", 1)
     fast, inputs = network.logits(hidden), [hidden, network.output_layer.weight]
-    assert "_Linear" in fast.grad_fn.name() and "_Linear" not in plain.grad_fn.name()
+    assert fast.grad_fn.name() == "LinearBackward" != plain.grad_fn.name()
     torch.testing.assert_close(*((z, gradient_of(z.square().mean(), inputs)) for z in (fast, plain)))
     with network.output_layer.register_forward_hook(lambda layer, inputs, logits: 2 * logits):
         torch.testing.assert_close(network.logits(hidden), 2 * plain)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_the_fused_cross_entropy_has_the_plain_values_and_derivatives(has_bias):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(32, output_layer.WIDE, has_bias), (3 * torch.randn(7, 32)).requires_grad_()
+    targets, factors, inputs = torch.randint(output_layer.WIDE, (7,)), torch.randn(7), [x, *layer.parameters()]
+
+    def derivatives(losses):
+        first = [torch.autograd.grad(losses @ factors, inputs, retain_graph=True) for _ in range(2)]
+        with_graph = torch.autograd.grad(losses @ factors, inputs, create_graph=True)
+        return losses, first, torch.autograd.grad(sum(each.square().sum() for each in with_graph), inputs)
+
+    plain = torch.nn.functional.cross_entropy(layer(x), targets, reduction="none")
+    fused = output_layer.fused_cross_entropy(layer, x, targets)
+    torch.testing.assert_close(derivatives(fused), derivatives(plain), atol=1e-4, rtol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(output_layer.fused_cross_entropy(layer, x, targets), plain)
+
+
+def test_a_language_model_gives_the_same_loss_through_the_fused_cross_entropy(gpt2, monkeypatch):
+    network, ids = causal(gpt2)(), torch.tensor([[0, 5, 6, 7]])
+    plain = network.cross_entropy(network(ids)[0, :-1], ids[0, 1:])
+    monkeypatch.setattr(products, "LARGE", 1)
+    monkeypatch.setattr(output_layer, "WIDE", 1)
+    fused, weights = network.cross_entropy(network(ids)[0, :-1], ids[0, 1:]), list(network.parameters())
+    assert "_CrossEntropy" in fused.grad_fn.name()
+    torch.testing.assert_close(*((each, gradient_of(each.mean(), weights)) for each in (fused, plain)))
 
 
 def test_gpt2_gets_pytorchs_gelu(gpt2):

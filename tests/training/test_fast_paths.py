@@ -217,7 +217,7 @@ def test_onednns_products_equal_pytorchs_with_two_derivatives_and_the_same_count
     monkeypatch.setattr(products, "prefers_onednn", lambda: True)
     monkeypatch.setattr(products, "has_amd_and_onednn", lambda: True)
     monkeypatch.setattr(products, "LARGE", 1)
-    assert "_Linear" in products.linear(x, weight).grad_fn.name()
+    assert products.linear(x, weight).grad_fn.name() == "LinearBackward"
     torch.testing.assert_close(results(), (plain, count), rtol=1e-4, atol=1e-3)
 
 

@@ -13,7 +13,7 @@ from cl_runner.models.introspection import trainable
 from cl_runner.numerics.device import on_host, upload
 
 LOGITS_AT_ONCE = 2**25  # 128 MiB, which is 667 tokens of GPT-2
-Term = Callable[[Tensor, slice], Tensor]  # takes a piece's logits and its rows, and returns a sum over those rows
+Term = Callable[[Tensor, slice], Tensor]  # takes a piece of `hidden` and its rows, and returns a sum over those rows
 
 
 def find_scored(batch: Batch) -> Tensor:
@@ -32,11 +32,11 @@ def list_pieces(network: CausalLM, tokens: int) -> Iterator[slice]:
 
 
 def sum_over_tokens(network: CausalLM, hidden: Tensor, term: Term) -> Tensor:
-    """Return the sum of `term` over the logits of `hidden`, which has the shape [tokens, features]."""
+    """Return the sum of `term` over the pieces of `hidden`, which has the shape [tokens, features]."""
     pieces = list(list_pieces(network, len(hidden)))
     if len(pieces) > 1 and hidden.requires_grad and torch.is_grad_enabled():
         return _SumInPieces.apply(network, term, hidden, *trainable(network.output_layer))
-    return torch.stack([term(network.logits(hidden[rows]), rows) for rows in pieces]).sum()
+    return torch.stack([term(hidden[rows], rows) for rows in pieces]).sum()
 
 
 class _SumInPieces(torch.autograd.Function):
@@ -49,7 +49,7 @@ class _SumInPieces(torch.autograd.Function):
         for rows in list_pieces(network, len(hidden)):
             with torch.enable_grad():
                 piece = hidden[rows].detach().requires_grad_()
-                value = term(network.logits(piece), rows)
+                value = term(piece, rows)
             of_piece, *others = torch.autograd.grad(value, [piece, *weights])
             of_weights = [total.add_(part) for total, part in zip(of_weights, others, strict=False)] or others
             of_hidden.append(of_piece)

@@ -34,9 +34,10 @@ def distil_tokens(
     with torch.no_grad():
         of_teacher = take(teacher(view.x), scored)
 
-    def term(logits: Tensor, rows: slice) -> Tensor:
+    def term(hidden: Tensor, rows: slice) -> Tensor:
         with torch.no_grad():
             targets = cast(CausalLM, teacher).logits(of_teacher[rows])
+        logits = cast(CausalLM, student).logits(hidden)
         return loss(logits, targets) * len(logits)
 
     return sum_over_tokens(cast(CausalLM, student), take(outputs, scored), term) / len(scored)
@@ -57,7 +58,7 @@ def mean_gradient_power(
         for position in count_first_only(examples.draw(samples, method.generator).split(1)):
             example = learner.place(examples.batch(position))
             hidden = take(network(example.x), find_scored(example))
-            value = sum_over_tokens(network, hidden, lambda logits, _: term(logits))
+            value = sum_over_tokens(network, hidden, lambda piece, _: term(network.logits(piece)))
             for weight, gradient in zip(sums, torch.autograd.grad(value, list(sums), allow_unused=True), strict=True):
                 if gradient is not None:
                     sums[weight].add_(gradient.abs().pow_(power))
