@@ -13,9 +13,9 @@ from contextlib import contextmanager
 
 # The options of mallopt(3).
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-# Blocks from 64 MiB are still handed back, since the gaps between them would waste gigabytes. An older glibc refuses
+# Blocks from 128 MiB are still handed back, since the gaps between them would waste gigabytes. An older glibc refuses
 # that threshold, and keeps the one before it.
-_KEEPING = [(_TRIM_THRESHOLD, -1), (_MMAP_THRESHOLD, 2**25), (_MMAP_THRESHOLD, 2**26)]
+_KEEPING = [(_TRIM_THRESHOLD, -1), (_MMAP_THRESHOLD, 2**25), (_MMAP_THRESHOLD, 2**27)]
 # glibc cannot report its options. These are the values that it reaches by itself in a program with large tensors.
 _USUAL = [(_TRIM_THRESHOLD, 2**26), (_MMAP_THRESHOLD, 2**25)]
 _USERS_OPTIONS = ("GLIBC_TUNABLES", "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_MMAP_MAX_")
