@@ -8,17 +8,19 @@ import functools
 import importlib
 import os
 import pickle
+import queue
 import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import joblib
 from hydra_plugins.hydra_joblib_launcher.config import JobLibLauncherConf
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from cl_runner.config.hydra_settings import HydraSettings
@@ -34,6 +36,8 @@ from cl_runner.support.errors import UserError
 from cl_runner.support.startup import defer_torchmetrics, long_imports
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# With psutil, loky replaces a worker whose memory has grown by 300 MB since its first task.
+_WATCHES_MEMORY = process_executor._USE_PSUTIL
 
 
 class _Task(NamedTuple):
@@ -87,6 +91,9 @@ class JoblibLauncher:
         """End the workers, at once if they are busy."""
         if self._pool is not None:
             is_busy = bool(self._unfinished) or not all(future.done() for future in self._warming_up)
+            with suppress(queue.Empty):  # loky forgets the queued tasks, and would then crash on their ids
+                while True:
+                    self._pool._work_ids.get_nowait()
             self._pool.shutdown(kill_workers=is_busy)
         self._pool, self._unfinished, self._warming_up = None, {}, []
 
@@ -168,12 +175,14 @@ def _read_settings(hydra: HydraSettings) -> tuple[int, float | None]:
 
 
 def _import_training() -> None:
+    process_executor._USE_PSUTIL = False  # or the first job's dataset would count as a leak
     with long_imports():
         defer_torchmetrics()
         importlib.import_module("cl_runner.runs.execute")
 
 
 def _run_task(task: _Task) -> Outcome:
+    process_executor._USE_PSUTIL = _WATCHES_MEMORY
     if task.gpu_slots is not None:
         worker_process.assign_gpu(task.gpu_slots)
     return run_job(task.job, _begin_launch(task.shared), task.number)

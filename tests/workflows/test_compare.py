@@ -219,6 +219,24 @@ def test_a_failed_trial_on_several_workers_leaves_no_table_and_no_run_running(ru
     assert "saboteur" not in [each["name"] for each in records("o/final")]
 
 
+@pytest.mark.slow
+def test_a_warmed_up_worker_stays_although_its_first_job_keeps_much_memory(run):
+    write("c/regularizer/keeper.yaml", "keeper: {_target_: keeping_method.Keeper}")
+    source = """
+import os, pathlib, time, numpy, cl_runner
+KEPT = []
+class Keeper(cl_runner.Regularizer):
+    def after_experience(self, experience):
+        KEPT[:] = KEPT or [numpy.ones(50_000_000)]
+        pathlib.Path(f"worker_{os.getpid()}").touch()
+        time.sleep(0.6)  # the pool looks at a worker's memory at most once a second
+"""
+    write("c/keeping_method.py", source)
+    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=1"]
+    run("--config-dir", "c", "regularizer=keeper", *TINY, "seed=0,1", "tune.trials=0", *launcher, "out=o")
+    assert len(list(Path().glob("worker_*"))) == 1
+
+
 def test_early_stopping_that_cannot_apply_is_named(run):
     with pytest.warns(UserWarning, match="tune.stop_early plays no part"):
         run(*TINY, "tune.stop_early=true", "dry_run=true")

@@ -173,6 +173,22 @@ def test_a_short_stream_or_few_trials_are_not_stopped(searched, line):
     assert [job.folder for job in stopping.trial_jobs] == [job.folder for job in plain.trial_jobs]
 
 
+def test_a_tie_among_the_trials_that_went_on_does_not_claim_the_defaults(searched):
+    def score(settings):
+        return settings["regime.lr"] if "stream.first" in settings else 0.5
+
+    own, tuning = searched(score, *PLAIN, "tune.stop_early=true", "tune.trials=8", "tune.extra_trials=0")
+    assert tuning.winner.values != own.points[0]
+    assert not list(own.list_warnings(tuning))
+
+
+def test_the_stop_counts_only_experiences_with_validation_examples(tmp_path):
+    y = np.repeat(np.arange(12), [2] * 4 + [40] * 8)
+    np.savez(path := tmp_path / "tiny.npz", x=np.random.default_rng(0).normal(size=(len(y), 3)) + y[:, None], y=y)
+    lines = ["dataset=npz", f"dataset.path={path}", "stream.experiences=6", "tune.stop_early=true", *PLAIN]
+    assert planned(*lines)["none"].stops_after == 2 + 2
+
+
 def test_a_setting_without_effect_in_tuning_keeps_its_default(searched):
     own, tuning = searched(near("regime.lr", 0.02), *PLAIN, "regularizer=ewc", "tune.experiences=1")
     assert tuning.winner.values["method.ewc.weight"] == 10 and 0.015 < tuning.winner.values["regime.lr"] < 0.025
@@ -289,15 +305,19 @@ def test_experiences_without_validation_examples_are_left_out_of_tuning(run):
     assert "In tuning: " in Path("o/comparison.md").read_text()
 
 
-def test_units_that_a_method_rejects_do_not_stop_the_comparison(run):
+EARLY = ["stream.experiences=4", "tune.trials=8", "tune.stop_early=true", "hydra/launcher=joblib"]
+
+
+@pytest.mark.parametrize("more", [[], pytest.param(EARLY, marks=pytest.mark.slow)])
+def test_units_that_a_method_rejects_do_not_stop_the_comparison(run, more):
     Path("c/regularizer").mkdir(parents=True)
     Path("c/regularizer/picky.yaml").write_text("picky: {_target_: picky_method.Picky}")
-    Path("picky_method.py").write_text(
+    Path("c/picky_method.py").write_text(
         "import cl_runner\nclass Picky(cl_runner.Regularizer):\n"
         "    def setup(self):\n        assert self.learner.outputs.trained == 'all', 'only all units'\n"
     )
     with pytest.warns(UserWarning, match="no search space"):
-        run("--config-dir", "c", "regularizer=picky", *TINY, "regime.lr=0.1", "tune.trials=2", "out=o")
+        run("--config-dir", "c", "regularizer=picky", *TINY, "regime.lr=0.1", "tune.trials=2", *more, "out=o")
     assert chosen("o")["picky"]["stream.outputs"] == "all" and "only all units" in Path("o/comparison.md").read_text()
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from cl_runner.config.budget import list_memories
 from cl_runner.config.build import split_heldout
 from cl_runner.config.compose import Composer
-from cl_runner.config.keys import GROUPS, HELDOUT_KEY
+from cl_runner.config.keys import GROUPS, HELDOUT_KEY, Config
 from cl_runner.config.overrides import Override, expand
 from cl_runner.config.study import name_override
 from cl_runner.jobs.plan import Planner
@@ -62,7 +62,8 @@ def _start_search(
     overrides += [name_override(cell.row.name), *_list_trial_overrides(composer, cell, tune, metric)]
     repeats = _with_seeds(overrides, tune.seeds)
     confirming = _with_seeds(overrides, tune.confirm_seeds if tune.quarter else [])
-    if streams.has_data or not dry_run:  # a dry run downloads nothing just for this
+    stops_early = tune.stop_early and tune.quarter > 0
+    if streams.has_data or stops_early or not dry_run:  # a dry run downloads nothing just for this
         leaving_out = streams.find_validation_overrides([*repeats, *confirming])
         repeats, confirming = ([[*run, *leaving_out] for run in runs] for runs in (repeats, confirming))
     fixed = list_user_set_keys(composer, [*cell.overrides, *table.first_repeat])
@@ -74,11 +75,29 @@ def _start_search(
     if tune.joint_length and cell.row.baseline == "joint":
         space = _add_joint_length(space, cell, table, tune)
     search = Search(cell, space, tune, planner, repeats, confirming, metric)
-    if tune.stop_early and tune.quarter:
-        experiences = min(len(streams.summarize(composer.compose(run)).units) for run in repeats)
-        search.stops_after = max(2, math.ceil(experiences / 3)) if experiences >= 4 else None
+    if stops_early:
+        search.stops_after = _find_stop([composer.compose(run) for run in repeats], streams)
     search.add_first_round()
     return search
+
+
+def _find_stop(trials: Sequence[Config], streams: StreamSummaries) -> int | None:
+    """Return the `stream.first` that leaves a third of the experiences, or None if they are too few."""
+
+    def count(**changes: int) -> int:
+        try:
+            return min(len(streams.summarize(config, **changes).units) for config in trials)
+        except UserError:
+            if not changes:
+                raise
+            return 0  # none of the first experiences has validation examples
+
+    if (experiences := count()) < 4:
+        return None
+    first = wanted = max(2, math.ceil(experiences / 3))
+    while trials[0]["stream"].get("validated_only") and count(first=first) < wanted:
+        first += 1
+    return first
 
 
 def _with_seeds(overrides: Sequence[Override], seeds: Sequence[int]) -> list[list[Override]]:

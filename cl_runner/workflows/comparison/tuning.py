@@ -158,7 +158,11 @@ class Search:
         A method may reject an extra trial's value, or every trial with one choice of `stream.outputs`.
         """
         trials, planned = list(zip(self.points, self.jobs, strict=True)), len(self.points) - self.extra
-        working_units = {point.get(UNITS) for point, jobs in trials if RunState.FINISHED in map(self.read_state, jobs)}
+        working_units = {
+            point.get(UNITS)
+            for point, jobs in trials
+            if RunState.FINISHED in map(self.read_state, jobs) or (self.stops_after and not self._is_short(jobs[0]))
+        }
         user_chose_units = any(dimension.key == UNITS for dimension in self.cell.searched)
         return [
             job
@@ -177,7 +181,7 @@ class Search:
             return
         winner = tuning.winner
         tied = [trial.values for trial in self._list_best(tuning)[1:]]
-        if tied and len(tied) == sum(not trial.stopped_early for trial in tuning.trials) - 1:
+        if tied and len(tied) == len(tuning.trials) - 1:
             kept = "keeps its defaults" if self.tune.defaults_first else "takes the first"
             yield (
                 f"{self.cell.label}: all {len(tied) + 1} trials scored the same, so it {kept}. The searched "
