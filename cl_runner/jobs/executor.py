@@ -10,8 +10,7 @@ from cl_runner.config.hydra_settings import HydraCallbacks, HydraSettings
 from cl_runner.config.keys import Config
 from cl_runner.jobs import reporting
 from cl_runner.jobs.job import AfterJob, Job, Outcome, check_settings, ignore
-from cl_runner.jobs.joblib_launcher import JoblibLauncher
-from cl_runner.jobs.launchers import InlineLauncher, Launcher, PluginLauncher
+from cl_runner.jobs.launchers import InlineLauncher, Launcher, PluginLauncher, WorkerPool
 from cl_runner.jobs.matching import is_finished, is_measured
 from cl_runner.jobs.plan import Plan, PlannedJob
 from cl_runner.jobs.worker import JobOptions
@@ -33,7 +32,7 @@ class Executor:
         self.out, self.dry_run = out, dry_run
         self.failures: dict[Path, Outcome] = {}
         self._launcher, self._options = launcher, options
-        self._workers = launcher if isinstance(launcher, JoblibLauncher) else None
+        self._workers = launcher if isinstance(launcher, WorkerPool) else None
         self._all_folders: set[Path] = set()
         self._pace = reporting.Pace()
         self._started_early: dict[Path, PlannedJob] = {}  # until their plan is run
@@ -189,7 +188,11 @@ def _make_launcher(hydra: HydraSettings) -> Launcher:
         from cl_runner.jobs.submitit_launcher import SubmititLauncher  # submitit is an optional dependency
 
         return SubmititLauncher(hydra)
-    return JoblibLauncher(hydra) if "joblib" in hydra.launcher else PluginLauncher(hydra)
+    if "joblib" in hydra.launcher:
+        from cl_runner.jobs.joblib_launcher import JoblibLauncher  # other commands need not wait for joblib's import
+
+        return JoblibLauncher(hydra)
+    return PluginLauncher(hydra)
 
 
 @contextmanager

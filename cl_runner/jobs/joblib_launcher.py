@@ -48,7 +48,7 @@ class _Task(NamedTuple):
 
 
 class JoblibLauncher:
-    """Beyond `launch`, it can start its workers before there are jobs, and take jobs while others run."""
+    """A `WorkerPool` of local processes."""
 
     is_remote = False
 

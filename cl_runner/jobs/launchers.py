@@ -5,14 +5,14 @@ import functools
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from cl_runner.config.hydra_adapter import make_launcher_context
 from cl_runner.config.hydra_settings import HydraSettings
-from cl_runner.jobs.job import Job, Outcome
+from cl_runner.jobs.job import AfterJob, Job, Outcome
 from cl_runner.jobs.worker import JobOptions, run_job
 from cl_runner.storage.folder import RunFolder
 from cl_runner.storage.loading import has_all_tables
@@ -26,6 +26,21 @@ class Launcher(Protocol):
 
     def launch(self, jobs: Sequence[Job], options: JobOptions, out: Path) -> list[Outcome]:
         """Call `run_job` for each job, wait for all, and return their outcomes. `out` holds the jobs' folders."""
+
+
+@runtime_checkable
+class WorkerPool(Protocol):
+    """A launcher that can start its workers before there are jobs, and take jobs while others run."""
+
+    def warm_up(self, jobs: int) -> None: ...
+
+    def submit(self, jobs: Sequence[Job], options: JobOptions, out: Path) -> None: ...
+
+    def launch(
+        self, jobs: Sequence[Job], options: JobOptions, out: Path, after_job: AfterJob = ...
+    ) -> list[Outcome]: ...
+
+    def close(self) -> None: ...
 
 
 class InlineLauncher:

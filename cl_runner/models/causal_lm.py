@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cl_runner.data.tokens.examples import PADDING
 from cl_runner.data.tokens.tokenizer import Tokenizer
 from cl_runner.models.backbone import PretrainedBackbone
+from cl_runner.models.fast.output_layer import apply_output_layer, fused_cross_entropy
 from cl_runner.models.hub.causal import PretrainedLM, remove_dropout
 from cl_runner.models.hub.encoder import groups
 from cl_runner.models.hub.files import model_files
@@ -21,7 +22,6 @@ from cl_runner.models.hub.lora import Rank, add_adapters, choose_layers_below
 from cl_runner.models.hub.packing import Packing, pack
 from cl_runner.models.introspection import eval_mode, trainable
 from cl_runner.numerics.device import on_host, upload
-from cl_runner.numerics.output_layer import apply_output_layer, fused_cross_entropy
 from cl_runner.support.checks import Count, Positive, checked, warn_unused
 from cl_runner.support.errors import UserError, missing_extra
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny_language_models import causal, load_plainly, save_language_model
 
+from cl_runner.models.fast import output_layer
 from cl_runner.models.hub.packing import pack
-from cl_runner.numerics import output_layer, products
+from cl_runner.numerics import products
 from cl_runner.numerics.vectors import gradient_of
 
 LENGTHS = [12, 1, 5, 3, 7, 2, 2, 4]
@@ -74,6 +75,8 @@ def test_a_wide_output_layer_gives_the_same_on_each_processor(gpt2, monkeypatch,
     torch.testing.assert_close(*((z, gradient_of(z.square().mean(), inputs)) for z in (fast, plain)))
     with network.output_layer.register_forward_hook(lambda layer, inputs, logits: 2 * logits):
         torch.testing.assert_close(network.logits(hidden), 2 * plain)
+    monkeypatch.setitem(vars(network.output_layer), "forward", lambda _: 3 * plain)
+    torch.testing.assert_close(network.logits(hidden), 3 * plain)
 
 
 @pytest.mark.parametrize("has_bias", [False, True])

@@ -15,6 +15,7 @@ from scipy import stats
 
 from cl_runner.cli import compare, report
 from cl_runner.jobs import launchers, reporting
+from cl_runner.jobs.joblib_launcher import JoblibLauncher
 from cl_runner.results.figures import comparison as comparison_plots
 from cl_runner.storage.folder import locked
 from cl_runner.support.errors import Interrupted
@@ -193,11 +194,20 @@ def test_another_failure_in_tuning_is_an_error_and_one_of_a_final_run_is_marked(
 
 
 @pytest.mark.slow
-def test_cells_that_do_not_wait_for_each_other_give_the_same_table(run):
+def test_cells_that_do_not_wait_for_each_other_give_the_same_table(run, monkeypatch):
     command = ["regularizer=none,er", *TINY, "stream.experiences=5", "seed=0,1", "threads=1", "tune.trials=8"]
     command += ["tune.extra_trials=1", "tune.stop_early=true"]
     run(*command, "out=serial")
+    calls = []
+    for name in ("submit", "launch"):
+
+        def spy(launcher, jobs, options, out, *more, name=name, own=getattr(JoblibLauncher, name)):  # noqa: B008
+            calls.append((name, out.name))
+            return own(launcher, jobs, options, out, *more)
+
+        monkeypatch.setattr(JoblibLauncher, name, spy)
     run(*command, "out=parallel", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    assert calls.index(("submit", "final")) < calls.index(("launch", "final"))  # they were queued during tuning
     assert table("parallel") == table("serial")
     for part in ("tuning", "final"):
         serial, parallel = (

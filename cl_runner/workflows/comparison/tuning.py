@@ -184,7 +184,7 @@ class Search:
         if tied and len(tied) == len(tuning.trials) - 1:
             kept = "keeps its defaults" if self.tune.defaults_first else "takes the first"
             yield (
-                f"{self.cell.label}: all {len(tied) + 1} trials scored the same, so it {kept}. The searched "
+                f"{self.cell.label}: all {len(tuning.trials)} trials scored the same, so it {kept}. The searched "
                 "settings had no effect in tuning, or the validation examples are too few to show one."
             )
         elif self._may_miss_effects:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_runner.models.layers import has_hooks
 from cl_runner.numerics.products import Linear, is_large_on_cpu, product
 
 WIDE = 2**14  # output units
@@ -28,8 +29,7 @@ def fused_cross_entropy(layer: nn.Module, x: Tensor, targets: Tensor) -> Tensor 
 
 
 def _suits(layer: nn.Module, x: Tensor) -> bool:
-    hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
-    is_plain = type(layer) is nn.Linear and not any(hooks)
+    is_plain = type(layer) is nn.Linear and not (has_hooks(layer) or layer._backward_hooks or layer._backward_pre_hooks)
     return is_plain and len(cast(Tensor, layer.weight)) >= WIDE and is_large_on_cpu(x, WIDE)
 
 
